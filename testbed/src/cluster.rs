@@ -52,7 +52,8 @@ impl Cluster {
             node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
             // Everyone is introduced to everyone, which is quicker than gossip.
             for earlier in &nodes[..index] {
-                node.run(&["CLUSTER", "MEET", "127.0.0.1", &earlier.port().to_string()]);
+                let [port, bus] = [earlier.port(), earlier.bus_port()].map(|port| port.to_string());
+                node.run(&["CLUSTER", "MEET", "127.0.0.1", &port, &bus]);
             }
         }
         for (primary, replica) in primaries.iter().zip(replicas) {

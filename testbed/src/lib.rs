@@ -21,6 +21,7 @@
 
 mod certificates;
 mod cluster;
+mod partition;
 mod port;
 mod postgres;
 mod process;
@@ -32,6 +33,7 @@ mod wait;
 
 pub use certificates::{Certificates, Identity};
 pub use cluster::{Cluster, SlotMove};
+pub use partition::{Host, Partition};
 pub use port::Port;
 pub use postgres::Postgres;
 pub use proxy::{Connections, Fault, Proxy};

@@ -8,7 +8,7 @@ use tokio::net::TcpSocket;
 /// Below the ports that systems give to outgoing connections, also with [`BUS_OFFSET`] added.
 const RANGE: Range<u16> = 12_000..22_000;
 /// A Cluster node also listens this far above its port.
-const BUS_OFFSET: u16 = 10_000;
+pub(crate) const BUS_OFFSET: u16 = 10_000;
 
 /// A free TCP port that no other testbed, in any process, takes until this is dropped.
 ///

@@ -10,9 +10,10 @@ use redis::{FromRedisValue, InfoDict, RedisResult, Value};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::port::loopback;
+use crate::partition::Front;
+use crate::port::{BUS_OFFSET, loopback};
 use crate::process::{Process, retry_port_race};
-use crate::{Certificates, Identity, Port};
+use crate::{Certificates, Identity, Port, wait_until};
 
 const REMEDY: &str = "Install Redis (`scripts/test` does, or `apt-get install redis-server`, \
     `dnf install redis`, `brew install redis`), or name its binary in TENURE_REDIS_SERVER.";
@@ -26,6 +27,7 @@ pub struct RedisBuilder {
     password: Option<String>,
     unix_socket: bool,
     tls: bool,
+    is_partitionable: bool,
     sentinel_config: Option<String>,
 }
 
@@ -68,13 +70,22 @@ impl RedisBuilder {
             .config("tls-auth-clients", "no")
     }
 
+    /// Has clients and other servers reach it through a proxy, so that a
+    /// [`Partition`](crate::Partition) can come between them. It does not go with a password.
+    pub fn partitionable(mut self) -> Self {
+        self.is_partitionable = true;
+        self
+    }
+
     /// Starts a server, and waits until it answers.
     pub fn start(&self) -> RedisServer {
         retry_port_race(|| {
+            let port = Port::reserve();
             let server = RedisServer {
                 state: Mutex::new(State::Killed),
                 settings: self.clone(),
-                port: Port::reserve(),
+                front: self.is_partitionable.then(|| Front::start(port.number())),
+                port,
                 tls_port: self.tls.then(Port::reserve),
                 dir: TempDir::with_prefix("tenure-redis-").expect("create a directory"),
             };
@@ -82,9 +93,13 @@ impl RedisBuilder {
         })
     }
 
-    pub(crate) fn sentinel(mut self, config: String) -> Self {
-        self.sentinel_config = Some(config);
-        self
+    /// The settings of a Sentinel for servers with these settings.
+    pub(crate) fn sentinel(&self, config: String) -> Self {
+        Self {
+            sentinel_config: Some(config),
+            is_partitionable: self.is_partitionable,
+            ..Self::default()
+        }
     }
 }
 
@@ -93,6 +108,7 @@ impl RedisBuilder {
 pub struct RedisServer {
     state: Mutex<State>,
     settings: RedisBuilder,
+    pub(crate) front: Option<Front>,
     port: Port,
     tls_port: Option<Port>,
     dir: TempDir,
@@ -136,9 +152,13 @@ impl RedisServer {
         loopback(self.port()).to_string()
     }
 
-    /// The plain TCP port.
+    /// The plain TCP port, as clients and other servers know it.
     pub fn port(&self) -> u16 {
-        self.port.number()
+        self.front.as_ref().map_or(self.port.number(), |front| front.commands.port())
+    }
+
+    pub(crate) fn bus_port(&self) -> u16 {
+        self.front.as_ref().map_or(self.port.number() + BUS_OFFSET, |front| front.bus.port())
     }
 
     /// The TLS port.
@@ -176,10 +196,11 @@ impl RedisServer {
         redis::Cmd::new().arg(command).query(&mut self.connect()?)
     }
 
-    /// A blocking connection, for binary values or commands that belong together.
+    /// A blocking connection, for binary values or commands that belong together. No partition
+    /// affects it.
     pub fn connect(&self) -> RedisResult<redis::Connection> {
-        let connection =
-            redis::Client::open(self.url())?.get_connection_with_timeout(ADMIN_TIMEOUT)?;
+        let url = format!("redis://{}{}/", self.credentials(), loopback(self.port.number()));
+        let connection = redis::Client::open(url)?.get_connection_with_timeout(ADMIN_TIMEOUT)?;
         connection.set_read_timeout(Some(ADMIN_TIMEOUT))?;
         Ok(connection)
     }
@@ -216,7 +237,28 @@ impl RedisServer {
 
     /// Kills the server if it is alive, and starts it again on the same port with no data.
     pub fn restart(&self) {
-        self.restart_with(&[]);
+        self.restart_with(&[], None);
+    }
+
+    /// The data as it is now, for [`restart_as_primary`](Self::restart_as_primary).
+    pub fn snapshot(&self) -> Vec<u8> {
+        wait_until("a snapshot is saved", || self.try_query::<()>(&["SAVE"]).is_ok());
+        fs::read(self.snapshot_path()).expect("read the snapshot")
+    }
+
+    /// Like [`restart`](Self::restart), for a server that is a primary now, whatever it began as. It
+    /// returns when the server has loaded `snapshot`, if there is one.
+    pub fn restart_as_primary(&self, snapshot: Option<&[u8]>) {
+        let began_as_replica = self.settings.args.iter().any(|arg| arg == "--replicaof");
+        let role: &[_] = if began_as_replica { &["--replicaof", "no", "one"] } else { &[] };
+        self.restart_with(role, snapshot);
+    }
+
+    /// Shuts the server down as its operator would, and starts it again with all its data.
+    pub fn restart_cleanly(&self) {
+        self.try_query::<()>(&["SHUTDOWN", "SAVE"]).expect_err("the server hangs up");
+        let snapshot = fs::read(self.snapshot_path()).expect("read the snapshot");
+        self.restart_as_primary(Some(&snapshot));
     }
 
     /// Whether the server is neither killed nor paused.
@@ -228,10 +270,13 @@ impl RedisServer {
         matches!(*self.state.lock(), State::Killed)
     }
 
-    pub(crate) fn restart_with(&self, args: &[&str]) {
+    pub(crate) fn restart_with(&self, args: &[&str], snapshot: Option<&[u8]>) {
         self.kill();
-        // Replication leaves a snapshot behind, even with saving off.
-        let _ = fs::remove_file(self.dir.path().join("dump.rdb"));
+        match snapshot {
+            Some(snapshot) => fs::write(self.snapshot_path(), snapshot).expect("write a snapshot"),
+            // Replication leaves a snapshot behind, even with saving off.
+            None => _ = fs::remove_file(self.snapshot_path()),
+        }
         if let Err(log) = self.launch(args) {
             panic!("the server did not restart:\n{log}");
         }
@@ -244,6 +289,10 @@ impl RedisServer {
 
     pub(crate) fn password(&self) -> Option<&str> {
         self.settings.password.as_deref()
+    }
+
+    fn snapshot_path(&self) -> PathBuf {
+        self.dir.path().join("dump.rdb")
     }
 
     fn socket_path(&self) -> PathBuf {
@@ -286,13 +335,15 @@ impl RedisServer {
             // A Sentinel keeps what it has learnt in this file, so a restart must find it unchanged.
             let file = self.dir.path().join("sentinel.conf");
             if !file.exists() {
-                fs::write(&file, config).expect("write sentinel.conf");
+                let front = self.front.as_ref().map(Front::sentinel_config).unwrap_or_default();
+                fs::write(&file, format!("{config}{front}")).expect("write sentinel.conf");
             }
             command.arg(file).arg("--sentinel");
         } else {
             command.args(["--save", "", "--repl-diskless-sync-delay", "0"]);
+            command.args(self.front.iter().flat_map(Front::server_args));
         }
-        command.args(["--bind", "127.0.0.1", "--port", &self.port().to_string()]);
+        command.args(["--bind", "127.0.0.1", "--port", &self.port.number().to_string()]);
         command.arg("--dir").arg(self.dir.path());
         if let Some(port) = &self.tls_port {
             command.args(["--tls-port", &port.number().to_string()]);

@@ -26,6 +26,14 @@ impl Replicated {
         let replicas = (0..replicas).map(|_| settings.start()).collect();
         let group = Self { primary, replicas };
         group.wait_until_online();
+        // Until a replica has acknowledged some write, it looks like one that is still loading.
+        wait_until("the replicas have acknowledged a write", || {
+            let mut ask = redis::pipe();
+            ask.set("testbed", "").del("testbed").cmd("WAIT").arg(group.replicas.len()).arg(100);
+            ask.cmd("CONFIG").arg("RESETSTAT");
+            let _ = ask.exec(&mut group.primary.connect().expect("connect to the primary"));
+            !group.primary.query::<String>(&["INFO", "replication"]).contains(",offset=0,")
+        });
         group
     }
 

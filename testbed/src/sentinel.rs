@@ -40,7 +40,7 @@ impl Sentinel {
         settings: RedisBuilder,
         sentinel_password: Option<&str>,
     ) -> Self {
-        let Replicated { primary, replicas } = Replicated::start_with(replicas, settings);
+        let Replicated { primary, replicas } = Replicated::start_with(replicas, settings.clone());
         let mut config = format!(
             "sentinel monitor {NAME} 127.0.0.1 {} 2\n\
              sentinel down-after-milliseconds {NAME} 1000\n\
@@ -51,7 +51,7 @@ impl Sentinel {
         if let Some(password) = primary.password() {
             config += &format!("sentinel auth-pass {NAME} {password}\n");
         }
-        let mut settings = RedisServer::builder().sentinel(config);
+        let mut settings = settings.sentinel(config);
         if let Some(password) = sentinel_password {
             settings = settings.password(password);
         }
@@ -116,7 +116,7 @@ impl Sentinel {
         self.wait_until_settled();
         let primary = self.primary().port().to_string();
         for node in self.nodes.iter().filter(|node| node.is_killed()) {
-            node.restart_with(&["--replicaof", "127.0.0.1", &primary]);
+            node.restart_with(&["--replicaof", "127.0.0.1", &primary], None);
         }
         self.wait_until_settled();
     }

@@ -18,7 +18,7 @@ impl Connections {
     pub(super) fn new(network: &SharedNetwork, reach: Reach) -> Self {
         Self {
             network: Arc::clone(network),
-            selection: Selection { reach, subscribers: None, trigger: None },
+            selection: Selection { reach, subscribers: None, greeting: None, trigger: None },
         }
     }
 
@@ -31,6 +31,12 @@ impl Connections {
     /// Only those that have not sent `SUBSCRIBE`.
     pub fn commands(mut self) -> Self {
         self.selection.subscribers = Some(false);
+        self
+    }
+
+    /// Only those that began by sending `bytes`, such as a login.
+    pub(crate) fn greeting(mut self, bytes: impl AsRef<[u8]>) -> Self {
+        self.selection.greeting = Some(bytes.as_ref().to_vec());
         self
     }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 pub use self::fault::{Connections, Fault};
 use self::listener::Listener;
-use self::network::{Reach, SharedNetwork};
+use self::network::{Direction, Reach, SharedNetwork};
 use crate::Port;
 
 /// A proxy in front of one server on loopback. Dropping it closes its connections.
@@ -77,6 +77,16 @@ impl Proxy {
     /// The one connection that next sends `bytes`, from that request on.
     pub fn sender_of(&self, bytes: impl AsRef<[u8]>) -> Connections {
         Connections::new(&self.network, Reach::Sender).after(bytes)
+    }
+
+    /// From now on, passes each read from a client through `edit`.
+    pub fn edit_requests(&self, edit: fn(&[u8]) -> Vec<u8>) {
+        self.network.lock().edits[Direction::Requests as usize] = Some(edit);
+    }
+
+    /// From now on, passes each read from the server through `edit`, to imitate another server.
+    pub fn edit_replies(&self, edit: fn(&[u8]) -> Vec<u8>) {
+        self.network.lock().edits[Direction::Replies as usize] = Some(edit);
     }
 
     /// How many connections are open at the client's end.

@@ -12,6 +12,8 @@ pub(super) type SharedNetwork = Arc<Mutex<Network>>;
 const SUBSCRIBE: &[u8] = b"SUBSCRIBE\r\n";
 /// How much of earlier requests is kept, to find a trigger that two reads have split.
 const OVERLAP: usize = 2048;
+/// How much of a connection's first requests is kept, to tell who opened it.
+const GREETING: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Direction {
@@ -29,6 +31,9 @@ pub(super) enum Effect {
     HideServerClose,
 }
 
+/// Changes the bytes of one read.
+pub(super) type Edit = fn(&[u8]) -> Vec<u8>;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Reach {
     All,
@@ -41,12 +46,16 @@ pub(super) struct Selection {
     pub(super) reach: Reach,
     /// Only subscribers, only the others, or both.
     pub(super) subscribers: Option<bool>,
+    /// Only those whose first requests have these bytes.
+    pub(super) greeting: Option<Vec<u8>>,
     pub(super) trigger: Option<Vec<u8>>,
 }
 
 impl Selection {
     fn admits(&self, link: &Link) -> bool {
+        let has_greeted = |bytes: &Vec<u8>| memchr::memmem::find(&link.greeting, bytes).is_some();
         self.subscribers.is_none_or(|wanted| wanted == link.subscriber)
+            && self.greeting.as_ref().is_none_or(has_greeted)
     }
 }
 
@@ -70,7 +79,9 @@ impl Rule {
     }
 
     fn covers(&self, link: &Link) -> bool {
-        self.ids.as_ref().is_some_and(|ids| ids.contains(&link.id)) && self.selection.admits(link)
+        !self.effects.is_empty()
+            && self.ids.as_ref().is_some_and(|ids| ids.contains(&link.id))
+            && self.selection.admits(link)
     }
 }
 
@@ -81,7 +92,8 @@ struct Link {
     server: Option<Arc<TcpStream>>,
     /// By [`Direction`].
     pipes: [Pipe; 2],
-    /// The latest request bytes.
+    /// The first request bytes, and the latest.
+    greeting: Vec<u8>,
     recent: Vec<u8>,
     subscriber: bool,
     lost_replies: bool,
@@ -135,6 +147,8 @@ pub(super) struct Network {
     pub(super) accepted: u64,
     links: BTreeMap<u64, Link>,
     rules: Vec<Rule>,
+    /// By [`Direction`].
+    pub(super) edits: [Option<Edit>; 2],
 }
 
 impl Network {
@@ -151,6 +165,7 @@ impl Network {
             client,
             server,
             pipes: Default::default(),
+            greeting: Vec::new(),
             recent: Vec::new(),
             subscriber: false,
             lost_replies: false,
@@ -231,7 +246,8 @@ impl Network {
         link.lost_replies |= lost;
         if !lost && !link.client_gone {
             let pipe = link.pipe(direction);
-            pipe.queue.push_back((due, bytes.to_vec()));
+            let edit = self.edits[direction as usize].unwrap_or(<[u8]>::to_vec);
+            pipe.queue.push_back((due, edit(bytes)));
             pipe.ready.notify_one();
         }
     }
@@ -278,6 +294,7 @@ impl Network {
         let Some(link) = self.links.get_mut(&id) else {
             return;
         };
+        link.greeting.extend(bytes.iter().take(GREETING - link.greeting.len()));
         link.recent.drain(..link.recent.len().saturating_sub(OVERLAP));
         link.recent.extend_from_slice(bytes);
         link.subscriber |= link.just_sent(SUBSCRIBE, bytes.len());
