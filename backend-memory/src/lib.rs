@@ -172,7 +172,7 @@ impl DistributedLock for MemoryBackend {
 
     fn capabilities(&self) -> Capabilities {
         use Capability::*;
-        [Fair, Shared, Permits, MinHold, HandOver, Inspect, List, ForceRelease, TokioClock]
+        [Fair, Shared, Permits, MinHold, HandOver, Inspect, List, ForceRelease, TokioClock, Restore]
             .into_iter()
             .collect()
     }
@@ -191,6 +191,10 @@ impl DistributedLock for MemoryBackend {
 
     async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
         self.request(claim, |lock, around| lock.swap_token(claim, old, around))
+    }
+
+    async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
+        self.request(claim, |lock, around| lock.restore(claim, fence, around))
     }
 
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {

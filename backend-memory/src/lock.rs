@@ -148,6 +148,13 @@ impl Lock {
         self.extend(claim, around)
     }
 
+    pub(crate) fn restore(&mut self, claim: &Claim, fence: i64, around: &mut Surroundings) -> bool {
+        if self.admits(claim) {
+            self.grant_with(claim, fence, around);
+        }
+        self.extend(claim, around)
+    }
+
     pub(crate) fn revoke_holders(&mut self, around: &mut Surroundings) -> bool {
         let was_held = !self.holders.is_empty();
         self.remove_holders(Standing::Resting);
@@ -261,17 +268,22 @@ impl Lock {
     }
 
     fn grant(&mut self, claim: &Claim, around: &mut Surroundings) -> i64 {
-        around.last_fence = claim.fence_floor.max(around.last_fence + 1);
+        let fence = claim.fence_floor.max(around.last_fence + 1);
+        self.grant_with(claim, fence, around);
+        fence
+    }
+
+    fn grant_with(&mut self, claim: &Claim, fence: i64, around: &mut Surroundings) {
+        around.last_fence = around.last_fence.max(fence);
         let holder = Holder {
             standing: Standing::Holding,
-            fence: around.last_fence,
+            fence,
             mode: claim.mode,
             label: claim.label.clone(),
             expires: around.now + claim.lease,
         };
         self.insert_holder(claim.token, holder);
         around.history.record(Event::Acquired(self.name.clone()));
-        around.last_fence
     }
 }
 

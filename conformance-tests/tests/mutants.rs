@@ -163,6 +163,16 @@ mutants! {
     force_release_that_lets_the_holder_renew: RevokedHolderRenews breaks ToldFirst
         in "oversight::a_revoked_lock_stays_taken_until_it_is_let_go"
         with "could renew";
+
+    restore_with_a_new_fence: RestoreDrawsFence breaks Fenced
+        in "restore::a_restored_lock_is_held_with_its_own_fence"
+        with "was restored as";
+    restore_over_a_holder: RestoreIgnoresHolders breaks OneHolder
+        in "restore::restore_leaves_another_holder_alone"
+        with "over another holder";
+    restore_over_a_revocation: RestoreUndoesRevocation breaks ToldFirst
+        in "restore::restore_does_not_undo_a_revocation"
+        with "a revoked lock was restored";
 }
 
 /// So each mutant fails for its flaw alone.

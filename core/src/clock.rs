@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::backend::{Capabilities, Capability};
+
 /// Tells the time. Instants from different clocks must not be mixed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Clock {
@@ -14,6 +16,11 @@ pub(crate) enum Clock {
 }
 
 impl Clock {
+    /// The one that a backend with these capabilities counts on.
+    pub(crate) fn of(capabilities: Capabilities) -> Self {
+        if capabilities.has(Capability::TokioClock) { Self::Tokio } else { Self::Real }
+    }
+
     pub(crate) fn now(self) -> Instant {
         match self {
             Self::Tokio => Instant::now(),

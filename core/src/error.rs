@@ -41,6 +41,7 @@ struct Details {
     message: Cow<'static, str>,
     source: Option<Arc<Source>>,
     without_effect: bool,
+    is_pause: bool,
 }
 
 impl Error {
@@ -52,6 +53,7 @@ impl Error {
             message: message.into(),
             source: None,
             without_effect: false,
+            is_pause: false,
         }))
     }
 
@@ -85,6 +87,14 @@ impl Error {
         !self.0.without_effect
     }
 
+    /// Marks an [`Unavailable`](ErrorKind::Unavailable) error as a pause: the store is up, and grants
+    /// nothing for a known time. `lock()` waits that out, where it gives up on a long outage.
+    #[must_use]
+    pub fn during_pause(mut self) -> Self {
+        self.0.is_pause = true;
+        self
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -105,6 +115,10 @@ impl Error {
     pub(crate) fn on_lock(mut self, name: &Arc<str>) -> Self {
         self.0.name.get_or_insert_with(|| name.clone());
         self
+    }
+
+    pub(crate) fn is_pause(&self) -> bool {
+        self.0.is_pause
     }
 
     pub(crate) fn is_transient(&self) -> bool {

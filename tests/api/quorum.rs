@@ -1,11 +1,12 @@
-//! A quorum of memory backends, with members down.
+//! A quorum of memory backends, with members that are down or have lost a lock.
 
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 use tenure::ErrorKind::{InvalidInput, Lost, Unavailable, Unsupported};
-use tenure::backend::{Capability, Claim, Token};
+use tenure::backend::{Capability, Claim, Force, Token};
 use tenure::memory::MemoryBackend;
 use tenure::{DistributedLock, Error, Locks, Quorum};
+use tenure_conformance::{Call, Faulty};
 use tokio::time::{Instant, sleep};
 
 use crate::fixtures::{Bare, HOUR, LEASE, MILLISECOND, SECOND, assert_fails, is_taken};
@@ -126,4 +127,103 @@ async fn contenders_take_turns_while_a_member_is_down() {
     join_all((0..8).map(contender)).await;
     set_down(&members, &[]);
     assert_all_free(&members).await;
+}
+
+/// A lock that was granted straight from a quorum of three, so that no notice reaches its holder.
+struct Held {
+    members: [Faulty; 3],
+    quorum: Quorum,
+    claim: Claim,
+    fence: i64,
+}
+
+impl Held {
+    async fn new() -> Self {
+        let members = std::array::from_fn(|_| Faulty::new(MemoryBackend::new()));
+        let quorum = Quorum::new(members.clone()).unwrap();
+        let claim = Claim::new("a", Token::random(), LEASE);
+        let fence = quorum.try_acquire(&claim).await.unwrap().unwrap();
+        sleep(MILLISECOND).await;
+        Self { members, quorum, claim, fence }
+    }
+
+    async fn forget(&self, member: usize) {
+        assert!(self.members[member].release(&self.claim).await.unwrap());
+    }
+
+    async fn extend(&self, lease: std::time::Duration) -> tenure::Result<bool> {
+        let mut claim = self.claim.clone();
+        claim.lease = lease;
+        let answer = self.quorum.extend(&claim).await;
+        sleep(MILLISECOND).await;
+        answer
+    }
+
+    async fn holder(&self, member: usize) -> Option<tenure::Holder> {
+        self.members[member].inspect("a").await.unwrap()?.holders().first().cloned()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_puts_the_lock_back_with_its_fence_and_all_the_time_that_was_promised() {
+    let held = Held::new().await;
+    assert!(held.extend(HOUR).await.unwrap());
+    for member in 0..3 {
+        held.forget(member).await;
+        assert!(held.extend(SECOND).await.unwrap());
+        let holder = held.holder(member).await.unwrap();
+        assert!(holder.fence == held.fence && holder.remaining > HOUR - SECOND, "{holder:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_missed_a_long_extension_gets_it_with_the_next_renewal() {
+    let held = Held::new().await;
+    held.members[2].set_available(false);
+    assert!(held.extend(HOUR).await.unwrap());
+    held.members[2].set_available(true);
+    held.forget(0).await;
+    assert!(held.extend(SECOND).await.unwrap());
+    assert!(held.holder(2).await.unwrap().remaining > HOUR - SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_stands_while_a_majority_is_behind_it_but_nothing_is_put_back_without_one() {
+    let held = Held::new().await;
+    held.members[2].set_available(false);
+    held.forget(0).await;
+    assert_fails(held.extend(LEASE).await, Unavailable, "members failed");
+    assert_eq!(held.holder(0).await, None);
+
+    // It is lost once the member that cannot be reached has also missed a renewal.
+    held.members[2].set_available(true);
+    assert!(held.extend(LEASE).await.unwrap());
+    held.members[2].set_available(false);
+    assert!(held.extend(LEASE).await.unwrap());
+    held.forget(0).await;
+    assert!(!held.extend(LEASE).await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_does_not_put_the_lock_back_over_a_revocation() {
+    let held = Held::new().await;
+    held.members[0].force_release("a", Force::Revoke).await.unwrap();
+    assert!(held.extend(LEASE).await.unwrap());
+    assert!(held.holder(0).await.unwrap().revoked);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_is_never_put_back_after_its_release() {
+    // The member is slow to say that it lacks the lock, or slow to take it back.
+    for slow in [Call::Extend, Call::Acquire] {
+        let held = Held::new().await;
+        held.forget(0).await;
+        let stall = held.members[0].stall_request(slow);
+        assert!(held.extend(LEASE).await.unwrap());
+        assert!(held.quorum.release(&held.claim).await.unwrap());
+        sleep(SECOND).await;
+        drop(stall);
+        sleep(SECOND).await;
+        assert_eq!(held.holder(0).await, None, "{slow:?}");
+    }
 }

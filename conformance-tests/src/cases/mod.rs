@@ -15,6 +15,7 @@ mod min_hold;
 mod model;
 mod oversight;
 mod renewal;
+mod restore;
 mod scope;
 mod sharing;
 mod tokens;
@@ -34,6 +35,7 @@ pub(crate) const ALL: &[&[crate::Case]] = &[
     fences::CASES,
     hand_over::CASES,
     oversight::CASES,
+    restore::CASES,
     scope::CASES,
 ];
 

@@ -253,6 +253,12 @@ impl DistributedLock for Faulty {
         self.relay(Call::Acquire, Request::Swap(claim, old), |swapped| !swapped, send).await
     }
 
+    async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
+        let send = || self.backend.restore(claim, fence);
+        self.relay(Call::Acquire, Request::Claim("restore", claim), |restored| !restored, send)
+            .await
+    }
+
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
         let request = Request::Name("inspect", name);
         self.relay(Call::Look, request, never, || self.backend.inspect(name)).await

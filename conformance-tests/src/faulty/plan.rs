@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 #[non_exhaustive]
 pub enum Call {
-    /// `try_acquire`, `enqueue` and `swap_token`.
+    /// `try_acquire`, `enqueue`, `swap_token` and `restore`.
     Acquire,
     /// `extend`.
     Extend,

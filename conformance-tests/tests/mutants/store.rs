@@ -239,7 +239,7 @@ impl DistributedLock for Store {
 
     fn capabilities(&self) -> Capabilities {
         use Capability::*;
-        [Fair, Shared, Permits, MinHold, HandOver, Inspect, List, ForceRelease, TokioClock]
+        [Fair, Shared, Permits, MinHold, HandOver, Inspect, List, ForceRelease, TokioClock, Restore]
             .into_iter()
             .collect()
     }
@@ -286,6 +286,22 @@ impl DistributedLock for Store {
                 return true;
             }
             lock.holder(claim.token).is_some() && !self.has(RepeatedSwapFails)
+        })
+        .await
+    }
+
+    async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
+        self.step(&claim.name, |lock| {
+            let is_mine = |each: &Entry| each.claim.token == claim.token;
+            if self.has(RestoreUndoesRevocation) {
+                lock.holders.retain(|each| !(is_mine(each) && each.revoked));
+            }
+            let has_room = self.has_room(lock, claim) || self.has(RestoreIgnoresHolders);
+            if has_room && !lock.holders.iter().any(is_mine) {
+                lock.last_fence = lock.last_fence.max(fence);
+                self.grant(lock, claim, Some(fence).filter(|_| !self.has(RestoreDrawsFence)));
+            }
+            lock.holder(claim.token).is_some()
         })
         .await
     }

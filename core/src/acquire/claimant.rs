@@ -153,7 +153,10 @@ async fn request(engine: Arc<Engine>, claim: Arc<Claim>, ask: Ask) -> Result<Tur
     let fence = match ask {
         Ask::Enqueue(place) => return backend.enqueue(&claim, place).await,
         Ask::Try => backend.try_acquire(&claim).await?,
-        Ask::Swap { old, fence } => backend.swap_token(&claim, old).await?.then_some(fence),
+        Ask::Swap { old, fence } => {
+            let claim = Claim { fence_floor: fence, ..Claim::clone(&claim) };
+            backend.swap_token(&claim, old).await?.then_some(fence)
+        }
         Ask::Refresh { fence } => backend.extend(&claim).await?.then_some(fence),
     };
     Ok(fence.map_or(Turn::Busy, Turn::Granted))

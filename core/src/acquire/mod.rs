@@ -183,6 +183,11 @@ impl<'a> Pursuit<'a> {
                 Ok(Some(turn)) => return Ok(Some(tries.answered(turn))),
                 outcome => outcome.err(),
             };
+            if matches!(self.plan.approach, Approach::Wait)
+                && error.as_ref().is_some_and(Error::is_pause)
+            {
+                tries.go_on_until(self.plan.cap(self.engine.clock.now() + longest_outage));
+            }
             if let Err(error) = tries.failed(error, self.engine.clock).await {
                 // A request that the timeout cut short is no sign of an outage.
                 let was_cut_short = !tries.has_seen_error() && patience < HEARTBEAT;

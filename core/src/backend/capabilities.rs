@@ -28,10 +28,12 @@ pub enum Capability {
     /// Leases run on tokio's clock, so holders must count on it too, paused or not. Only a backend
     /// inside the process can declare this. For any other, holders count real time.
     TokioClock,
+    /// [`restore`](super::DistributedLock::restore) is implemented.
+    Restore,
 }
 
 impl Capability {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Fair,
         Self::Shared,
         Self::Permits,
@@ -41,6 +43,7 @@ impl Capability {
         Self::List,
         Self::ForceRelease,
         Self::TokioClock,
+        Self::Restore,
     ];
 
     const fn bit(self) -> u16 {
@@ -64,6 +67,7 @@ impl fmt::Display for Capability {
             Self::List => "list",
             Self::ForceRelease => "force_release",
             Self::TokioClock => "tokio's clock",
+            Self::Restore => "restoring a lock",
         })
     }
 }

@@ -21,7 +21,7 @@ pub struct Claim {
     /// What `inspect` shows for this holder: up to 256 bytes of any UTF-8.
     pub label: Arc<str>,
     /// The lowest fence that a grant may have. A [`Quorum`](crate::Quorum) sets it to bring its
-    /// members' fences into step; otherwise it is 0.
+    /// members' fences into step, and a ticket's claim has the ticket's fence. Otherwise it is 0.
     pub fence_floor: i64,
 }
 

@@ -97,6 +97,17 @@ pub trait DistributedLock: Send + Sync + 'static {
         Err(Capability::HandOver.missing())
     }
 
+    /// Puts back a lock that the token holds on a majority of a [`Quorum`](crate::Quorum), with exactly
+    /// `fence`, for the claim's lease. Returns whether the token now holds it here.
+    ///
+    /// If the token holds it already, this is [`extend`](Self::extend). It does nothing if another
+    /// holder is in the way, or if the token has been revoked or has let go. Later fences are higher.
+    /// See [`Capability::Restore`].
+    async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
+        let _ = (claim, fence);
+        Err(Capability::Restore.missing())
+    }
+
     /// Reports on a lock, or returns `None` if nobody holds it or waits for it. See
     /// [`Capability::Inspect`].
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
@@ -180,6 +191,9 @@ macro_rules! forward_through {
             }
             async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
                 B::swap_token(self, claim, old).await
+            }
+            async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
+                B::restore(self, claim, fence).await
             }
             async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
                 B::inspect(self, name).await

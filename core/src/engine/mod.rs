@@ -16,7 +16,7 @@ pub(crate) use self::debt::Debt;
 pub(crate) use self::ledger::{Chore, Ledger, News};
 use self::rescue::Rescue;
 pub(crate) use self::retry::{Answer, Tries, ask_once};
-use crate::backend::{Capabilities, Capability, Claim, Listener, Notice, TokenSource};
+use crate::backend::{Capabilities, Claim, Listener, Notice, TokenSource};
 use crate::clock::Clock;
 use crate::lease::{End, OnDrop};
 use crate::options::{Defaults, Options, Terms};
@@ -40,11 +40,10 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) fn new(backend: Arc<dyn DistributedLock>, defaults: Defaults) -> Arc<Self> {
         let capabilities = backend.capabilities();
-        let paused_too = capabilities.has(Capability::TokioClock);
         let engine = Arc::new(Self {
             backend,
             capabilities,
-            clock: if paused_too { Clock::Tokio } else { Clock::Real },
+            clock: Clock::of(capabilities),
             defaults,
             tokens: TokenSource::new(),
             ledger: Mutex::default(),

@@ -80,6 +80,10 @@ impl Tries {
         (self.limit - self.sent).min(REQUEST_LIMIT)
     }
 
+    pub(crate) fn go_on_until(&mut self, limit: Instant) {
+        self.limit = limit;
+    }
+
     pub(crate) fn has_seen_error(&self) -> bool {
         self.last_error.is_some()
     }

@@ -9,6 +9,9 @@ use crate::{Error, Result};
 
 /// How long the rest are waited for when a majority has answered and does not agree.
 const SPLIT_PATIENCE: Duration = Duration::from_millis(50);
+/// How long the rest are waited for when too few members are left behind a lease. It is well within
+/// the time for which a server that has restarted grants nothing.
+const UNBACKED_PATIENCE: Duration = Duration::from_millis(250);
 
 /// A member's answer: `Some` for yes and `None` for no.
 pub(super) type Vote<T> = Result<Option<T>>;
@@ -41,13 +44,13 @@ impl<T: Send + 'static> Ballot<T> {
 
     /// The answers of a majority that said yes. A split is a no.
     pub(super) async fn won(mut self) -> Vote<Vec<T>> {
-        self.count(Some(SPLIT_PATIENCE)).await?;
+        self.count(SPLIT_PATIENCE, Self::majority_answered).await?;
         Ok(self.is_won().then_some(self.yes))
     }
 
     /// The answers that said yes, unless too many said no for them to be a majority's.
     pub(super) async fn not_lost(mut self) -> Result<Vec<T>> {
-        self.count(Some(SPLIT_PATIENCE)).await?;
+        self.count(SPLIT_PATIENCE, Self::majority_answered).await?;
         Ok(if self.is_lost() { Vec::new() } else { self.yes })
     }
 
@@ -59,26 +62,29 @@ impl<T: Send + 'static> Ballot<T> {
         self
     }
 
-    /// Whether a majority said yes. It is an error if the members that failed could tip it.
-    pub(super) async fn decided(mut self) -> Result<bool> {
-        self.count(None).await?;
-        if self.is_won() || self.is_lost() { Ok(self.is_won()) } else { Err(self.failure()) }
+    /// Whether a majority said yes, and `is_backed` still holds. If it does, it is an error when the
+    /// members that failed could tip the count.
+    pub(super) async fn decided(mut self, is_backed: impl Fn() -> bool) -> Result<bool> {
+        let counted = self.count(UNBACKED_PATIENCE, |_| !is_backed()).await;
+        if self.is_lost() || !is_backed() {
+            return Ok(false);
+        }
+        counted?;
+        if self.is_won() { Ok(true) } else { Err(self.failure()) }
     }
 
-    /// Counts until the outcome is certain, or for `patience` after a majority has answered. It is
-    /// an error if no majority answers.
-    async fn count(&mut self, patience: Option<Duration>) -> Result<()> {
+    /// Counts until the outcome is certain, or for `patience` after it `is_urgent`. It is an error if
+    /// no majority answers.
+    async fn count(&mut self, patience: Duration, is_urgent: impl Fn(&Self) -> bool) -> Result<()> {
         let mut limit = None;
         while !self.is_won() && !self.is_lost() && self.errors.len() <= self.spare() {
+            limit = is_urgent(self).then(|| limit.unwrap_or_else(|| Instant::now() + patience));
             let vote = match limit {
                 Some(limit) => timeout_at(limit, self.votes.recv()).await.ok().flatten(),
                 None => self.votes.recv().await,
             };
             let Some(vote) = vote else { break };
             self.note(vote);
-            if limit.is_none() && self.majority_answered() {
-                limit = patience.map(|patience| Instant::now() + patience);
-            }
         }
         if self.majority_answered() || self.is_lost() { Ok(()) } else { Err(self.failure()) }
     }
@@ -111,7 +117,9 @@ impl<T: Send + 'static> Ballot<T> {
     fn failure(&mut self) -> Error {
         let context =
             format!("{} of the quorum's {} members failed", self.errors.len(), self.members);
-        match self.errors.pop().unwrap_or_else(Error::no_answer) {
+        // A pause is the error to report, as the caller may want to wait it out.
+        match self.errors.drain(..).max_by_key(Error::is_pause).unwrap_or_else(Error::no_answer) {
+            error if error.is_pause() => Error::unavailable(error).context(context).during_pause(),
             // Wrapped, since other members may have acted even if this one did not.
             error if error.is_transient() => Error::unavailable(error).context(context),
             error => error.context(context),

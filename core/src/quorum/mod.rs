@@ -1,5 +1,6 @@
 //! Locks on a majority of independent stores.
 
+mod backing;
 mod ballot;
 mod lanes;
 
@@ -8,13 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::sync::watch;
 
+use self::backing::{Backing, Round};
 use self::ballot::{Ballot, Vote, majority};
 use self::lanes::Lanes;
 use crate::backend::{
     Capabilities, Capability, Claim, Force, Listener, Page, REQUEST_LIMIT, Token, async_trait,
     reopen_or_share, share,
 };
+use crate::clock::Clock;
 use crate::engine::ask_once;
 use crate::{DistributedLock, Error, LockInfo, Result};
 
@@ -32,6 +36,10 @@ type Member = Arc<dyn DistributedLock>;
 ///
 /// A grant takes two round trips. The second writes the highest of the members' fences back to a
 /// majority, which every later majority overlaps.
+///
+/// A lease lasts only while a majority stands behind all of it: a holder is told at once when members
+/// that lost their data leave too few. A renewal that a majority accepts puts the lock
+/// [back](DistributedLock::restore) on members that lack it, so it survives a rolling restart.
 ///
 /// `inspect` and `list` show one member's view, which may lag. If one ticket is resumed twice at the
 /// same moment, both may be told `Lost`.
@@ -51,6 +59,8 @@ type Member = Arc<dyn DistributedLock>;
 pub struct Quorum {
     members: Arc<[Member]>,
     lanes: Arc<Lanes>,
+    backing: Arc<Backing>,
+    clock: Clock,
 }
 
 impl Quorum {
@@ -64,7 +74,8 @@ impl Quorum {
         if members.is_empty() {
             return Err(Error::invalid("a quorum needs at least one backend"));
         }
-        Ok(Self { members, lanes: Arc::default() })
+        let (backing, clock) = (Arc::new(Backing::new(members.len())), Clock::of(common(&members)));
+        Ok(Self { members, lanes: Arc::default(), backing, clock })
     }
 
     fn ask<T, F>(&self, request: impl Fn(Member) -> F) -> Ballot<T>
@@ -77,37 +88,101 @@ impl Quorum {
         )
     }
 
-    /// Asks each member once it has answered the token's earlier requests.
-    fn ask_in_order<T, F>(&self, claim: &Claim, request: impl Fn(Member, Claim) -> F) -> Ballot<T>
+    /// Asks each member once it has answered the token's earlier requests. `round` notes the answers.
+    fn ask_in_order<T, F>(
+        &self,
+        claim: &Claim,
+        round: Option<Round>,
+        request: impl Fn(Member, Claim) -> F,
+    ) -> Ballot<T>
     where
         T: Send + 'static,
         F: Future<Output = Vote<T>> + Send + 'static,
     {
         Ballot::open(self.members.iter().enumerate().map(|(index, member)| {
             let mut slot = self.lanes.join(claim.token, index);
-            let request = request(member.clone(), claim.clone());
+            let (request, lease) = (request(member.clone(), claim.clone()), claim.lease);
+            let noted = round.map(|round| (self.backing.clone(), round));
             async move {
                 slot.turn().await;
-                ask_once(REQUEST_LIMIT, request).await
+                let vote = ask_once(REQUEST_LIMIT, request).await?;
+                if let Some((backing, round)) = noted {
+                    backing.note(round, index, lease, vote.is_some());
+                }
+                Ok(vote)
             }
         }))
     }
 
     /// The highest fence that a majority granted, if one did.
-    async fn gather(&self, claim: &Claim) -> Result<Option<i64>> {
+    async fn gather(&self, claim: &Claim, round: Option<Round>) -> Result<Option<i64>> {
         let ballot =
-            self.ask_in_order(claim, async |member, claim| member.try_acquire(&claim).await);
+            self.ask_in_order(claim, round, async |member, claim| member.try_acquire(&claim).await);
         Ok(ballot.won().await?.and_then(|fences| fences.into_iter().max()))
+    }
+
+    /// The round that makes a token the holder.
+    fn begin_lease(&self, token: Token, fence: i64) -> Round {
+        let now = self.clock.now();
+        self.backing.enter(token, fence, now);
+        self.backing.begin_round(token, now)
+    }
+
+    /// One member's part in a renewal. `is_won` turns true if a majority says yes.
+    async fn renew_on(
+        self,
+        member: usize,
+        claim: Claim,
+        round: Round,
+        mut is_won: watch::Receiver<bool>,
+    ) -> Vote<()> {
+        let holds = ask_once(REQUEST_LIMIT, self.members[member].extend(&claim)).await?;
+        self.backing.note(round, member, claim.lease, holds);
+        if !holds && self.members[member].capabilities().has(Capability::Restore) {
+            tokio::spawn(async move {
+                if is_won.wait_for(|is_won| *is_won).await.is_ok() {
+                    self.restore_on(member, &claim, round).await;
+                }
+            });
+        }
+        Ok(holds.then_some(()))
+    }
+
+    /// If this fails, the next renewal tries again.
+    async fn restore_on(&self, member: usize, claim: &Claim, round: Round) {
+        let now = self.clock.now();
+        let join = |fence, left| (self.lanes.join(claim.token, member), fence, claim.lasting(left));
+        let Some((mut slot, fence, claim)) = self.backing.while_held(claim.token, now, join) else {
+            return;
+        };
+        slot.turn().await;
+        if let Ok(holds) =
+            ask_once(REQUEST_LIMIT, self.members[member].restore(&claim, fence)).await
+        {
+            self.backing.note(round.continued(now), member, claim.lease, holds);
+        }
+    }
+
+    async fn let_go<F>(&self, claim: &Claim, request: impl Fn(Member, Claim) -> F) -> Result<bool>
+    where
+        F: Future<Output = Vote<()>> + Send + 'static,
+    {
+        self.backing.remove(claim.token);
+        let ballot = self.ask_in_order(claim, None, request);
+        Ok(!ballot.not_lost().await?.is_empty())
     }
 }
 
 #[async_trait]
 impl DistributedLock for Quorum {
     async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>> {
-        if let Some(fence) = self.gather(claim).await?
-            && self.gather(&Claim { fence_floor: fence, ..claim.clone() }).await?.is_some()
-        {
-            return Ok(Some(fence));
+        if let Some(fence) = self.gather(claim, None).await? {
+            let round = self.begin_lease(claim.token, fence);
+            let write_back = Claim { fence_floor: fence, ..claim.clone() };
+            if self.gather(&write_back, Some(round)).await?.is_some() {
+                self.backing.promise(round, claim.lease);
+                return Ok(Some(fence));
+            }
         }
         // What a minority granted is in others' way. If this fails, it ends with its lease.
         let _ = self.release(claim).await;
@@ -115,24 +190,28 @@ impl DistributedLock for Quorum {
     }
 
     async fn extend(&self, claim: &Claim) -> Result<bool> {
-        let ballot = self.ask(|member| {
-            let claim = claim.clone();
-            async move { vote(member.extend(&claim).await) }
-        });
-        ballot.decided().await
+        let round = self.backing.begin_round(claim.token, self.clock.now());
+        let is_won = watch::Sender::new(false);
+        let ballot = Ballot::open((0..self.members.len()).map(|member| {
+            let claim = self.backing.renewal(round, member, claim);
+            self.clone().renew_on(member, claim, round, is_won.subscribe())
+        }));
+        let holds = ballot.decided(|| self.backing.is_backed(claim.token)).await?;
+        if holds {
+            self.backing.promise(round, claim.lease);
+            is_won.send_replace(true);
+        }
+        Ok(holds)
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool> {
-        let ballot =
-            self.ask_in_order(claim, async |member, claim| vote(member.release(&claim).await));
-        Ok(!ballot.not_lost().await?.is_empty())
+        self.let_go(claim, async |member, claim| vote(member.release(&claim).await)).await
     }
 
     fn capabilities(&self) -> Capabilities {
-        let common = self.members.iter().map(Member::capabilities).reduce(Capabilities::common);
-        let common =
-            common.unwrap_or_default().without(Capability::Fair).without(Capability::Permits);
-        if common.has(Capability::Inspect) { common } else { common.without(Capability::List) }
+        use Capability::*;
+        let common = common(&self.members).without(Fair).without(Permits).without(Restore);
+        if common.has(Inspect) { common } else { common.without(List) }
     }
 
     fn listen(&self, listener: Listener) {
@@ -140,16 +219,17 @@ impl DistributedLock for Quorum {
     }
 
     async fn hold_on(&self, claim: &Claim) -> Result<bool> {
-        let ballot =
-            self.ask_in_order(claim, async |member, claim| vote(member.hold_on(&claim).await));
-        Ok(!ballot.not_lost().await?.is_empty())
+        self.let_go(claim, async |member, claim| vote(member.hold_on(&claim).await)).await
     }
 
     async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
         let swap =
             |member: Member, claim| async move { vote(member.swap_token(&claim, old).await) };
-        let swapped = self.ask_in_order(claim, swap).decided().await?;
-        if !swapped {
+        let round = self.begin_lease(claim.token, claim.fence_floor);
+        let swapped = self.ask_in_order(claim, Some(round), swap).decided(|| true).await?;
+        if swapped {
+            self.backing.promise(round, claim.lease);
+        } else {
             let _ = self.release(claim).await;
         }
         Ok(swapped)
@@ -208,6 +288,10 @@ impl fmt::Debug for Quorum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Quorum").field("members", &self.members.len()).finish_non_exhaustive()
     }
+}
+
+fn common(members: &[Member]) -> Capabilities {
+    members.iter().map(Member::capabilities).reduce(Capabilities::common).unwrap_or_default()
 }
 
 fn vote(answer: Result<bool>) -> Vote<()> {
