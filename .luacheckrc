@@ -5,5 +5,5 @@ read_globals = {
   "redis", "KEYS", "ARGV",
   -- The constants of script.rs.
   "NO", "YES", "LATE", "AGAIN", "HOLDING", "OFFERED", "RESTING", "REVOKED", "HEAD",
-  "HEARTBEAT", "PLACE_LIFETIME", "SLOWEST_POLL", "STAGGER", "BURIAL", "HELPER_TTL", "FENCE_TTL",
+  "HEARTBEAT", "PLACE_LIFETIME", "SLOWEST_POLL", "STAGGER", "BURIAL", "HELPER_TTL", "FENCE_TTL", "FENCE_LIMIT",
 }

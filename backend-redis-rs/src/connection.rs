@@ -86,6 +86,9 @@ fn reply(value: Value) -> Reply {
         Value::SimpleString(text) | Value::VerbatimString { text, .. } => Reply::Bytes(text.into()),
         Value::Okay => Reply::Bytes("OK".into()),
         Value::Array(values) => Reply::Array(values.into_iter().map(reply).collect()),
+        Value::Map(pairs) => {
+            Reply::Array(pairs.into_iter().flat_map(<[Value; 2]>::from).map(reply).collect())
+        }
         Value::ServerError(error) => {
             Reply::Error(format!("{} {}", error.code(), error.details().unwrap_or_default()))
         }

@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use tenure_core::backend::{
-    Capabilities, Capability, Claim, Force, HEARTBEAT, Listener, Page, Place, REQUEST_LIMIT, Token,
-    Turn, async_trait,
+    Capabilities, Capability, Claim, Force, Listener, Page, Place, Token, Turn, async_trait,
 };
 use tenure_core::{DistributedLock, Error, ErrorKind, LockInfo, LockState, Result};
 
 use crate::client::Client;
-use crate::context::{Context, within};
+use crate::context::Context;
 use crate::operation::{Request, read_report, read_turn, read_yes};
 use crate::settings::Settings;
 use crate::transport::{Command, Reply, Transport};
@@ -29,6 +28,9 @@ pub struct RedisBackend<T> {
 
 impl<T: Transport + Default> RedisBackend<T> {
     /// Connects to the servers that `url` names, and checks that they can hold locks.
+    ///
+    /// On a server that has just started, or with a prefix that is new to it, this also waits out the
+    /// usual [grace](Options::restart_grace) of a second.
     ///
     /// # Errors
     ///
@@ -111,18 +113,7 @@ impl<T: Transport> RedisBackend<T> {
         }
         settings.options = change(settings.options);
         let backend = Self::unconnected(Arc::new(transport), settings)?;
-        let client = &backend.client;
-        let subscribing = within(REQUEST_LIMIT, async {
-            let subscribing = client.start().await?;
-            let reply = match client.send(Request::Probe).await {
-                // A failover can take the connection away under it.
-                Err(error) if error.may_have_had_effect() => client.send(Request::Probe).await,
-                reply => reply,
-            };
-            read_yes(&reply?)?;
-            Ok(subscribing)
-        });
-        let _ = tokio::time::timeout(HEARTBEAT, subscribing.await?).await;
+        backend.client.connect().await?;
         Ok(backend)
     }
 
@@ -151,7 +142,7 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
 
     fn capabilities(&self) -> Capabilities {
         use Capability::*;
-        [Fair, Shared, Permits, MinHold, HandOver, Inspect, List, ForceRelease]
+        [Fair, Shared, Permits, MinHold, HandOver, Inspect, List, ForceRelease, Restore]
             .into_iter()
             .collect()
     }
@@ -170,6 +161,10 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
 
     async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
         read_yes(&self.client.take(claim, Request::Swap(claim, old)).await?)
+    }
+
+    async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
+        read_yes(&self.client.take(claim, Request::Restore(claim, fence)).await?)
     }
 
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {

@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures_util::future::{join_all, select_ok};
 use parking_lot::Mutex;
-use tenure_core::backend::{Claim, REQUEST_LIMIT, Token};
+use tenure_core::backend::{Claim, HEARTBEAT, REQUEST_LIMIT, Token};
 use tenure_core::{Error, Result};
 use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::context::Context;
+use crate::context::{Context, within};
 use crate::explain::server_error;
 use crate::node::Node;
-use crate::operation::{Detour, Effect, Request};
+use crate::operation::{Detour, Effect, Request, read_yes};
 use crate::router::{Router, unserved};
-use crate::script::AGAIN;
+use crate::script::{AGAIN, NO};
 use crate::settings::Address;
 use crate::subscriber;
 use crate::transport::{Reply, Task};
@@ -61,6 +62,40 @@ impl Client {
         Ok(subscribing)
     }
 
+    /// Returns when a primary is ready for locks, and the others and the subscriber have had a moment.
+    pub(crate) async fn connect(&self) -> Result<()> {
+        let connecting = within(REQUEST_LIMIT, async {
+            let subscribing = self.start().await?;
+            let slots = self.router.witness_slots();
+            if slots.is_empty() {
+                return Err(unserved(
+                    self.context().keys.slot(self.context().keys.prefix().as_bytes()),
+                ));
+            }
+            let probes = slots.into_iter().map(|slot| Box::pin(self.probe(slot)));
+            Ok((subscribing, select_ok(probes).await?))
+        });
+        let (subscribing, (ready, others)) = connecting.await?;
+        let others = others.into_iter().map(|probe| timeout(HEARTBEAT, probe));
+        let (_, others) = tokio::join!(timeout(HEARTBEAT, subscribing), join_all(others));
+        let ready = others.into_iter().flatten().flatten().fold(ready, Instant::max);
+        if ready > Instant::now() {
+            sleep_until(ready).await;
+        }
+        Ok(())
+    }
+
+    /// Makes sure that the primary of `slot` can hold locks, and returns when it will be ready to.
+    async fn probe(&self, slot: u16) -> Result<Instant> {
+        let reply = match self.send(Request::Probe(slot)).await {
+            // A failover can take the connection away under it.
+            Err(error) if error.may_have_had_effect() => self.send(Request::Probe(slot)).await,
+            reply => reply,
+        };
+        read_yes(&reply?)?;
+        self.router.node_for(slot).map_or(Ok(Instant::now()), |node| node.ready_at())
+    }
+
     /// Sends a request that may give the claim's token the lock.
     pub(crate) async fn take(&self, claim: &Claim, request: Request<'_>) -> Result<Reply> {
         let mut unanswered = Unanswered { client: self, token: Some(claim.token) };
@@ -88,6 +123,14 @@ impl Client {
                 Some(node) => node,
                 None => Box::pin(self.find_node(operation.slot)).await?,
             };
+            // Many locks may be gone, and that news must not wait for replicas.
+            if let Request::Extend(claim) = request
+                && detours == 0
+                && node.should_check_before_renewing()
+                && let gone @ Reply::Int(NO) = Box::pin(self.send(Request::Check(claim))).await?
+            {
+                return Ok(gone);
+            }
             let error = match node.send(operation).await? {
                 Reply::Int(AGAIN) => continue,
                 Reply::Error(error) => error,

@@ -1,7 +1,7 @@
 //! What all the tasks of one backend share.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use tenure_core::Result;
@@ -26,7 +26,11 @@ pub(crate) struct Context {
     pub(crate) topology: Topology,
     /// A primary seems to be gone or deposed, so the topology should be looked at now.
     pub(crate) trouble: Notify,
+    /// The next look at the topology should ask a majority to vouch for the primaries.
+    pub(crate) wants_vouching: AtomicBool,
     pub(crate) is_subscribed: AtomicBool,
+    /// For warnings that are given once.
+    pub(crate) first_session: Once,
 }
 
 impl Context {
@@ -39,7 +43,9 @@ impl Context {
             listeners: Listeners::default(),
             topology: Topology::new(transport.clone(), &settings),
             trouble: Notify::new(),
+            wants_vouching: AtomicBool::new(false),
             is_subscribed: AtomicBool::new(false),
+            first_session: Once::new(),
             transport,
             settings,
         })

@@ -1,6 +1,7 @@
 //! From names to keys, and from keys to Cluster slots.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use crc::{CRC_16_XMODEM, Crc};
@@ -26,7 +27,8 @@ impl Keys {
                 "on a Cluster, a { in the prefix must open a whole hash tag, as in {app}:",
             ));
         }
-        Ok(Self { prefix: prefix.to_owned(), helpers: (!is_cluster).then(|| helpers(prefix, "")) })
+        let helpers = (!is_cluster).then(|| HELPERS.map(|name| helper(prefix, None, name)));
+        Ok(Self { prefix: prefix.to_owned(), helpers })
     }
 
     pub(crate) fn prefix(&self) -> &str {
@@ -44,8 +46,25 @@ impl Keys {
     }
 
     pub(crate) fn helpers(&self, slot: u16) -> Cow<'_, [Vec<u8>; 3]> {
-        let in_slot = || helpers(&self.prefix, &format!("{{{}}}", TAGS[usize::from(slot)]));
+        let in_slot = || HELPERS.map(|name| helper(&self.prefix, Some(slot), name));
         self.helpers.as_ref().map_or_else(|| Cow::Owned(in_slot()), Cow::Borrowed)
+    }
+
+    /// The slot that has the witness of a primary with these slots, unless no lock can be there.
+    ///
+    /// Every process must choose the same. Slots are moved in runs, so it is the roundest number: the
+    /// lowest or the highest would change with each slot of a run, and start a grace each time.
+    pub(crate) fn witness_slot(&self, slots: &[RangeInclusive<u16>]) -> Option<u16> {
+        let prefix = self.prefix.as_bytes();
+        if self.helpers.is_some() || hash_tag(prefix).is_some() {
+            Some(self.slot(prefix)).filter(|only| slots.iter().any(|run| run.contains(only)))
+        } else {
+            slots.iter().cloned().flatten().min_by_key(|slot| slot.reverse_bits())
+        }
+    }
+
+    pub(crate) fn witness(&self, slot: u16) -> Vec<u8> {
+        helper(&self.prefix, self.helpers.is_none().then_some(slot), "witness")
     }
 
     /// The `SCAN` pattern for the locks whose names start with `start`.
@@ -61,9 +80,9 @@ impl Keys {
     }
 }
 
-fn helpers(prefix: &str, tag: &str) -> [Vec<u8>; 3] {
-    HELPERS
-        .map(|name| [prefix.as_bytes(), b"\xfftenure1:", tag.as_bytes(), name.as_bytes()].concat())
+fn helper(prefix: &str, slot: Option<u16>, name: &str) -> Vec<u8> {
+    let tag = slot.map(|slot| format!("{{{}}}", TAGS[usize::from(slot)])).unwrap_or_default();
+    [prefix.as_bytes(), b"\xfftenure1:", tag.as_bytes(), name.as_bytes()].concat()
 }
 
 /// For each slot, the lowest number that falls in it when written in decimal.
@@ -105,6 +124,20 @@ mod tests {
         let keys = Keys::new("{app}:", true).unwrap();
         let lock = keys.slot(b"{app}:{other}");
         assert_eq!(keys.helpers(lock).each_ref().map(|key| slot(key)), [lock; 3]);
+    }
+
+    #[test]
+    fn a_witness_is_in_a_slot_of_its_primary_and_seldom_changes_while_a_run_of_slots_moves() {
+        let keys = Keys::new("lock:", true).unwrap();
+        let mut chosen: Vec<_> =
+            (0..2000).map(|first| keys.witness_slot(&[first..=2100]).unwrap()).collect();
+        chosen.dedup();
+        assert_eq!(chosen, [0, 2048]);
+        assert_eq!(slot(&keys.witness(2048)), 2048);
+
+        let (tagged, only) = (Keys::new("{app}:", true).unwrap(), slot(b"app"));
+        assert_eq!(tagged.witness_slot(&[0..=only]), Some(only));
+        assert_eq!(tagged.witness_slot(&[0..=only - 1]), None);
     }
 
     #[test]

@@ -25,6 +25,7 @@ mod subscriber;
 mod survey;
 mod topology;
 mod url;
+mod witness;
 
 pub use backend::RedisBackend;
 pub use options::Options;

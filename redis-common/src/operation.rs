@@ -17,6 +17,9 @@ pub(crate) enum Request<'a> {
     /// A wait has a place, and a try has none.
     Acquire(&'a Claim, Option<Place>),
     Extend(&'a Claim),
+    /// Whether the token holds the lock, by a renewal that gains no time and is not confirmed.
+    Check(&'a Claim),
+    Restore(&'a Claim, i64),
     Release {
         claim: &'a Claim,
         holds_on: bool,
@@ -25,7 +28,8 @@ pub(crate) enum Request<'a> {
     Swap(&'a Claim, Token),
     Force(&'a str, Force),
     Inspect(&'a str),
-    Probe,
+    /// Whether the primary of this slot takes writes.
+    Probe(u16),
 }
 
 /// What sending an operation must take into account.
@@ -33,11 +37,24 @@ pub(crate) enum Request<'a> {
 pub(crate) enum Effect {
     /// It may give a token the lock. It waits out a restart, and replicas must confirm it.
     Takes,
+    /// It puts back a lock that the token has elsewhere, so it need not wait out a restart.
+    Restores,
     /// It renews a lease of this length. Replicas must confirm it, and it can do without helpers.
     Renews(Duration),
     /// It can do without helpers, at the cost of not handing over.
     Releases,
     Other,
+}
+
+impl Effect {
+    /// Whether it may leave the token with a lock that it did not have, and so must not come late.
+    pub(crate) fn may_take(self) -> bool {
+        matches!(self, Self::Takes | Self::Restores)
+    }
+
+    pub(crate) fn needs_confirming(self) -> bool {
+        matches!(self, Self::Takes | Self::Restores | Self::Renews(_))
+    }
 }
 
 /// A request, ready to join a batch.
@@ -85,9 +102,10 @@ impl Request<'_> {
     pub(crate) fn effect(self) -> Effect {
         match self {
             Self::Acquire(..) | Self::Swap(..) => Effect::Takes,
+            Self::Restore(..) => Effect::Restores,
             Self::Extend(claim) => Effect::Renews(claim.lease),
             Self::Release { .. } => Effect::Releases,
-            Self::Force(..) | Self::Inspect(_) | Self::Probe => Effect::Other,
+            Self::Check(_) | Self::Force(..) | Self::Inspect(_) | Self::Probe(_) => Effect::Other,
         }
     }
 
@@ -95,20 +113,25 @@ impl Request<'_> {
         let (name, claim) = match self {
             Self::Acquire(claim, _)
             | Self::Extend(claim)
+            | Self::Check(claim)
+            | Self::Restore(claim, _)
             | Self::Release { claim, .. }
             | Self::Swap(claim, _) => (&*claim.name, Some(claim)),
             Self::Force(name, _) | Self::Inspect(name) => (name, None),
-            Self::Probe => ("probe", None),
+            Self::Probe(_) => ("", None),
         };
         let (prefix, effect) = (context.keys.prefix(), self.effect());
         let label = claim.map_or("", |claim| &claim.label);
         let mut buffer = Vec::with_capacity(prefix.len() + name.len() + label.len() + 128);
-        put(&mut buffer, [prefix.as_bytes(), name.as_bytes()]);
+        match self {
+            Self::Probe(slot) => buffer.extend(context.keys.witness(slot)),
+            _ => put(&mut buffer, [prefix.as_bytes(), name.as_bytes()]),
+        }
         let (key_ends, slot) = (buffer.len(), context.keys.slot(&buffer));
         if let Some(claim) = claim {
             put(&mut buffer, [b"tenure1:h:", &claim.token.to_hex(), b":"]);
         }
-        if effect == Effect::Takes {
+        if effect.may_take() {
             put(&mut buffer, [context.id.as_bytes(), b":", label.as_bytes(), b":"]);
         }
         let record_ends = buffer.len();
@@ -138,6 +161,15 @@ impl Request<'_> {
                 put_numbers(buffer, &[lease(claim)]);
                 b'e'
             }
+            Self::Check(_) => {
+                put_numbers(buffer, &[1]);
+                b'e'
+            }
+            Self::Restore(claim, fence) => {
+                let fence = fence.try_into().unwrap_or(0);
+                put_numbers(buffer, &[lease(claim), claim.mode.limit().into(), fence]);
+                b'b'
+            }
             Self::Release { holds_on: false, buries, .. } => {
                 if buries {
                     b'R'
@@ -157,7 +189,7 @@ impl Request<'_> {
             Self::Force(_, Force::Revoke) => b'f',
             Self::Force(_, Force::Delete) => b'F',
             Self::Inspect(_) => b'i',
-            Self::Probe => b'p',
+            Self::Probe(_) => b'p',
         }
     }
 }

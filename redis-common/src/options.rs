@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use tenure_core::{Error, ErrorKind, Result};
 
+pub(crate) const USUAL_GRACE: Duration = Duration::from_secs(1);
 const LONGEST_GRACE: Duration = Duration::from_secs(60 * 60);
+/// As long as the longest lease.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// The options of a Redis backend. Each can also be given in the URL's query, under the same name.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -12,6 +15,7 @@ const LONGEST_GRACE: Duration = Duration::from_secs(60 * 60);
 pub struct Options {
     pub(crate) prefix: String,
     pub(crate) restart_grace: Duration,
+    pub(crate) loss_pause: Duration,
     pub(crate) replicas: Option<usize>,
     pub(crate) allow_eviction: bool,
 }
@@ -20,7 +24,8 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             prefix: "lock:".to_owned(),
-            restart_grace: Duration::from_secs(1),
+            restart_grace: USUAL_GRACE,
+            loss_pause: Duration::from_secs(30),
             replicas: None,
             allow_eviction: false,
         }
@@ -34,12 +39,23 @@ impl Options {
         self
     }
 
-    /// How long a server must have been up before it grants a lock: by default 1 s, at most an hour.
+    /// How long a server grants nothing after a restart, a failover or the first use of a prefix: by
+    /// default 1 s, at most an hour.
     ///
-    /// A server that restarts may have forgotten its locks. This is the time that their holders get
-    /// to find that out.
+    /// The server may have lost data. This is the time that the processes which knew that data get to
+    /// find out, and to start the [pause](Self::loss_pause). Zero turns both off, as suits a test.
     pub fn restart_grace(mut self, grace: Duration) -> Self {
         self.restart_grace = grace;
+        self
+    }
+
+    /// How long a server grants nothing once this process finds that it has lost data: by default
+    /// 30 s, at most 30 days.
+    ///
+    /// The locks that it forgot lapse meanwhile, so make it as long as your longest lease. The pause
+    /// is recorded on the server, and every process waits for the longest one that is recorded.
+    pub fn loss_pause(mut self, pause: Duration) -> Self {
+        self.loss_pause = pause;
         self
     }
 
@@ -61,7 +77,15 @@ impl Options {
         if self.restart_grace > LONGEST_GRACE {
             return Err(invalid("restart_grace may be an hour at most"));
         }
+        if self.loss_pause > LONGEST_PAUSE {
+            return Err(invalid("loss_pause may be 30 days at most"));
+        }
         Ok(())
+    }
+
+    /// The pause that this process records.
+    pub(crate) fn pause(&self) -> Duration {
+        if self.restart_grace.is_zero() { Duration::ZERO } else { self.loss_pause }
     }
 
     /// How often a process that holds locks makes sure that the server is still the same.

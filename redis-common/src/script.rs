@@ -16,7 +16,8 @@ pub(crate) const RESTING: &str = "r";
 pub(crate) const REVOKED: &str = "v";
 
 /// In the order in which they run. Each uses the locals of those before it.
-const FILES: [&str; 8] = [
+const FILES: [&str; 9] = [
+    include_str!("lua/witness.lua"),
     include_str!("lua/batch.lua"),
     include_str!("lua/plain.lua"),
     include_str!("lua/group.lua"),
@@ -32,9 +33,18 @@ pub(crate) struct Script {
     pub(crate) sha1: String,
 }
 
-/// Constants are written in place, because in Lua each would cost an allocation on every call.
 pub(crate) static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
-    let code = FILES.iter().flat_map(|file| file.lines()).map(str::trim_start);
+    let source = join(&FILES);
+    Script { sha1: sha1_smol::Sha1::from(&source).digest().to_string(), source }
+});
+
+/// Only consults the witness. A fourth argument has it raise the count.
+pub(crate) static WITNESS_SCRIPT: LazyLock<String> =
+    LazyLock::new(|| join(&[FILES[0], "return consult_witness(KEYS[1], unpack(ARGV))"]));
+
+/// Constants are written in place, because in Lua each would cost an allocation on every call.
+fn join(files: &[&str]) -> String {
+    let code = files.iter().flat_map(|file| file.lines()).map(str::trim_start);
     let mut source = String::new();
     for line in code.filter(|line| !line.starts_with("--")) {
         let is_boundary = |character: char| !character.is_ascii_alphanumeric() && character != '_';
@@ -45,8 +55,8 @@ pub(crate) static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
         }
         source.push('\n');
     }
-    Script { sha1: sha1_smol::Sha1::from(&source).digest().to_string(), source }
-});
+    source
+}
 
 fn constant(name: &str) -> Option<String> {
     let millis = |duration: Duration| duration.as_millis().to_string();
@@ -70,7 +80,8 @@ fn constant(name: &str) -> Option<String> {
         // A token stays buried until any batch that could carry it is late.
         "BURIAL" => millis(REQUEST_LIMIT + second),
         "HELPER_TTL" => text(&millis(REQUEST_LIMIT + 2 * second)),
-        "FENCE_TTL" => text(&millis(24 * 60 * 60 * second)),
+        "FENCE_TTL" => millis(24 * 60 * 60 * second),
+        "FENCE_LIMIT" => (1_i64 << 53).to_string(),
         _ => return None,
     })
 }

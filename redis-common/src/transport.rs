@@ -153,6 +153,12 @@ impl Reply {
         }
     }
 
+    /// The value of `name`, in a map.
+    pub(crate) fn field(&self, name: &str) -> Option<&Self> {
+        let (pairs, _) = self.items().as_chunks();
+        pairs.iter().find(|[key, _]| key.text() == Some(name)).map(|[_, value]| value)
+    }
+
     /// The error for a reply that is not what was asked for.
     pub(crate) fn unexpected(&self) -> Error {
         match self {

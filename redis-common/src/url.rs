@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use tenure_core::{Error, Result};
@@ -136,12 +137,10 @@ fn database(text: &str) -> Result<u32> {
 
 fn options(query: &mut Query) -> Result<Options> {
     let default = Options::default();
-    let grace = |text: &str| humantime::parse_duration(text).ok();
     Ok(Options {
         prefix: query.take("prefix").unwrap_or(default.prefix),
-        restart_grace: query
-            .parsed("restart_grace", "a duration such as 0, 500ms or 1s", grace)?
-            .unwrap_or(default.restart_grace),
+        restart_grace: query.duration("restart_grace")?.unwrap_or(default.restart_grace),
+        loss_pause: query.duration("loss_pause")?.unwrap_or(default.loss_pause),
         replicas: query.parsed("replicas", "a whole number", |text| text.parse().ok())?,
         allow_eviction: query
             .parsed("allow_eviction", "true or false", |text| text.parse().ok())?
@@ -177,6 +176,11 @@ impl Query {
 
     fn credentials(&mut self, user: &str, password: &str) -> Credentials {
         Credentials { user: self.take(user), password: self.take(password) }
+    }
+
+    fn duration(&mut self, name: &str) -> Result<Option<Duration>> {
+        let parse = |text: &str| humantime::parse_duration(text).ok();
+        self.parsed(name, "a duration such as 0, 500ms or 1s", parse)
     }
 
     fn parsed<T>(

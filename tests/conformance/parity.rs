@@ -57,6 +57,11 @@ enum Step {
         from: usize,
         units: u32,
     },
+    /// A new token is put back, with a fence above all others.
+    Restore {
+        actor: usize,
+        units: u32,
+    },
     ForceRelease(Force),
 }
 
@@ -104,6 +109,7 @@ fn step() -> impl Strategy<Value = Step> {
         2 => (actor(), units()).prop_map(|(actor, units)| Step::HoldOn { actor, units }),
         3 => actor().prop_map(|actor| Step::Lapse { actor }),
         3 => (actor(), actor(), units()).prop_map(|(actor, from, units)| Step::Swap { actor, from, units }),
+        2 => (actor(), units()).prop_map(|(actor, units)| Step::Restore { actor, units }),
         2 => prop_oneof![Just(Force::Revoke), Just(Force::Delete)].prop_map(Step::ForceRelease),
     ]
 }
@@ -190,6 +196,13 @@ impl Side {
                 (claim.fence_floor, self.actors[actor].asks) = (0, None);
                 self.actors[actor].place = Place::default();
                 self.client(actor).swap_token(&claim, old.token).await?
+            }
+            Step::Restore { actor, units } => {
+                let claim =
+                    self.renew_token(actor, self.actors[actor].claim.mode).lasting(UNIT * units);
+                (self.actors[actor].asks, self.actors[actor].place) = (None, Place::default());
+                let fence = self.fences.iter().max().map_or(1, |highest| highest + 1);
+                self.client(actor).restore(&claim, fence).await?
             }
             Step::ForceRelease(force) => self.client(0).force_release(&self.name, force).await?,
         };

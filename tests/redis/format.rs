@@ -2,13 +2,14 @@
 //! change that fails one of these tests needs a new format version.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use redis::{Commands, Connection};
+use tenure::ErrorKind::Unavailable;
 use tenure::{LockState, Locks, Mode};
 use tenure_testbed::{PATIENCE, RedisServer, eventually};
 
-use crate::fixtures::{HOUR, SECOND};
+use crate::fixtures::{HOUR, SECOND, assert_fails};
 use crate::harness::{Client, queue_up, waiters, within};
 
 trials!(Together, both: [
@@ -16,6 +17,7 @@ trials!(Together, both: [
     a_holder_is_written_in_each_state,
     a_group_is_read_and_written,
     the_last_fence_is_read_and_written,
+    the_witness_is_written_and_its_pause_is_read,
     a_stored_place_is_served_with_a_message,
     a_stored_place_that_nobody_listens_for_gets_an_offer,
     a_waiter_writes_its_place_and_reads_messages,
@@ -25,6 +27,7 @@ trials!(Together, both: [
 const FENCE_KEY: &[u8] = b"lock:\xfftenure1:fence";
 const INDEX_KEY: &[u8] = b"lock:\xfftenure1:index";
 const QUEUES_KEY: &[u8] = b"lock:\xfftenure1:queues";
+const WITNESS_KEY: &[u8] = b"lock:\xfftenure1:witness";
 
 const TOKEN: &str = "0123456789abcdef0123456789abcdef";
 const CLIENT: &str = "0011223344556677";
@@ -136,7 +139,31 @@ async fn the_last_fence_is_read_and_written(client: Client) {
     let () = redis.set(FENCE_KEY, "9000000000000000").unwrap();
     assert_eq!(locks.lock("a").await.unwrap().fence(), 9_000_000_000_000_001);
     assert_eq!(redis.get::<_, String>(FENCE_KEY).unwrap(), "9000000000000001");
-    assert_expires(&mut redis, FENCE_KEY, 24 * HOUR);
+    let until_then = Duration::from_secs(9_000_000_001) - SystemTime::UNIX_EPOCH.elapsed().unwrap();
+    assert_expires(&mut redis, FENCE_KEY, until_then + 24 * HOUR);
+}
+
+async fn the_witness_is_written_and_its_pause_is_read(client: Client) {
+    let (server, mut redis, locks) = start(client).await;
+    locks.lock("a").await.unwrap().extend(HOUR).await.unwrap();
+    let value: String = redis.get(WITNESS_KEY).unwrap();
+    let [count, confirmed, born, since, base, pause_ends, run] =
+        value.split(' ').collect::<Vec<_>>()[..]
+    else {
+        panic!("{value}")
+    };
+    let number = |text: &str| text.parse::<u64>().ok().filter(|_| text.len() == 16).unwrap();
+    assert_eq!([count, base, pause_ends].map(number), [2, 0, 0]);
+    assert!((1..=2).contains(&number(confirmed)) && born == since && number(born) > FENCE as u64);
+    assert_eq!(run, server.info::<String>("run_id"));
+    assert_eq!(redis.pttl::<_, i64>(WITNESS_KEY).unwrap(), -1);
+
+    let paused = format!("{count} {confirmed} {born} {since} {base} {FAR_OFF}000 {run}");
+    let () = redis.set(WITNESS_KEY, paused).unwrap();
+    let newcomer = client.connect(server.url() + "?restart_grace=10ms").await;
+    assert_fails(newcomer.lock("b").timeout(SECOND / 2).await, Unavailable, "loss_pause");
+    // No grace means no pause either.
+    drop(locks.lock("b").timeout(SECOND).await.unwrap());
 }
 
 /// Queues a waiter for `lock:a` by hand behind a holder, releases that, and returns the new value.

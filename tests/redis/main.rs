@@ -8,6 +8,8 @@
 mod fixtures;
 #[macro_use]
 mod harness;
+#[path = "../api/observability/log.rs"]
+mod log;
 mod worker;
 
 mod acl;
@@ -15,6 +17,7 @@ mod exits;
 mod foreign;
 mod format;
 mod from_client;
+mod helper_keys;
 mod load;
 mod lost_messages;
 mod outages;
@@ -41,6 +44,7 @@ fn main() -> std::process::ExitCode {
         foreign::trials(),
         format::trials(),
         from_client::trials(),
+        helper_keys::trials(),
         secrets::trials(),
         server_limits::trials(),
         tls::trials(),

@@ -42,7 +42,9 @@ fn silence(proxy: &Proxy) {
 }
 
 async fn assert_told_first(client: Client, server: RedisServer, grace: &str, fault: fn(&Proxy)) {
-    let (proxy, query) = (Proxy::start(server.port()), format!("?restart_grace={grace}"));
+    // With no pause, the holders have only the grace in which to find out.
+    let query = format!("?restart_grace={grace}&loss_pause=0");
+    let proxy = Proxy::start(server.port());
     let ours = client.connect(proxy.url() + &query).await;
     let theirs = client.connect(server.url() + &query).await;
     // No renewal is due for a long time, so only noticing the restart can tell them.

@@ -173,6 +173,8 @@ async fn a_bad_url_says_what_is_wrong() {
         ("redis://HOST/?client=jedis", "client must be redis-rs or fred"),
         ("redis://HOST/?restart_grace=5", "restart_grace must be a duration"),
         ("redis://HOST/?restart_grace=-1s", "restart_grace must be a duration"),
+        ("redis://HOST/?loss_pause=30", "loss_pause must be a duration"),
+        ("redis://HOST/?loss_pause=31d", "loss_pause may be 30 days at most"),
         ("redis://HOST/?restart_grace=2h", "restart_grace may be an hour at most"),
         ("redis://HOST/?replicas=-1", "replicas must be a whole number"),
         ("redis://HOST/?allow_eviction=yes", "allow_eviction must be true or false"),

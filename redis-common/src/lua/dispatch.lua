@@ -5,6 +5,7 @@
 --   T       try                    attempt lease limit floor arrival   fence or NO
 --   W       wait                   the same; arrival is 0 if unknown   fence or { arrival, ask again }
 --   e       extend                 lease                               YES or NO
+--   b       put back               lease limit fence                   YES or NO
 --   r, R    release                -                                   YES or NO
 --   h, H    hold on                how long                            YES or NO
 --   s       swap token             lease old-token                     YES or NO
@@ -20,8 +21,9 @@ local function apply(i)
   local token, field = sub(record, 11, 42), key .. '\255' .. sub(record, 1, HEAD)
   local waits = kind == 'w' or kind == 'W'
   local acquires = waits or kind == 't' or kind == 'T'
-  if (acquires or kind == 's') and (micros > ARGV[2] or index[field] and tonumber(index[field])) then
-    return LATE
+  if acquires or kind == 's' or kind == 'b' then
+    if micros > ARGV[2] or index[field] and tonumber(index[field]) then return LATE end
+    if index_error then error({ err = index_error }) end
   end
 
   local lock = load_lock(key)
@@ -39,11 +41,25 @@ local function apply(i)
   return reply
 end
 
+-- The server does not say which key had the wrong type, so each helper key is read to find out.
+local function explain(failure)
+  local message = tostring(type(failure) == 'table' and failure.err or failure)
+  if index_key and message:find('WRONGTYPE') then
+    for i, read in ipairs({ { 'GET' }, { 'HMGET', '' }, { 'ZCARD' } }) do
+      local reply = redis.pcall(read[1], KEYS[count + i], unpack(read, 2))
+      if type(reply) == 'table' and reply.err then
+        return 'the key ' .. KEYS[count + i]:gsub('\255', '\\xff') .. ': ' .. reply.err
+      end
+    end
+  end
+  return message
+end
+
 local has_queued, has_heartbeat = false, false
 for i = 1, count do
   if not replies[i] then
     local succeeded, reply = pcall(apply, i)
-    replies[i] = succeeded and reply or tostring(type(reply) == 'table' and reply.err or reply)
+    replies[i] = succeeded and reply or explain(reply)
     local kind = sub(kinds, i, i)
     has_queued = has_queued or (kind == 'w' or kind == 'W') and type(replies[i]) == 'table'
     has_heartbeat = has_heartbeat or has_queued and kind == 'W'
@@ -65,4 +81,4 @@ while is_sweeping and budget > 0 do
   end
   is_sweeping, budget = swept >= 2, budget - 8
 end
-return replies
+return finish()

@@ -26,7 +26,7 @@ local function group()
 
   local function members(holder)
     local token = sub(holder.value, 11, 42)
-    local expires, limit = format('%013d', holder.expires), format('%010d', holder.limit)
+    local expires, limit = format('%013.0f', holder.expires), format('%010.0f', holder.limit)
     return 'tenure1:e' .. expires .. token,
       'tenure1:t' .. token .. expires .. limit .. holder.value,
       'tenure1:l' .. limit .. token

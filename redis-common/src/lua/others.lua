@@ -10,10 +10,19 @@ local function other_operation(kind, lock, token, record, terms)
     return lock.kind == 'group' and group().holders(lock) or { lock.kind == 'single' and lock or nil }
   end
 
-  local function extend()
+  local function extend(lease)
     local holder = holding(token)
-    if holder then restate(lock, holder, HOLDING, holder.value, terms + 0, true) end
+    if holder then restate(lock, holder, HOLDING, holder.value, lease + 0, true) end
     return holder and YES or NO
+  end
+
+  local function restore()
+    local lease, limit, fence = terms:match('^(%d+) (%d+) (%d+)$')
+    if find(lock, token) or not admits(lock, limit + 0, token) then return extend(lease) end
+    fence = format('%016.0f', fence)
+    draw_fence(fence)
+    store(lock, record .. fence, limit + 0, lease)
+    return YES
   end
 
   local function swap_token()
@@ -53,7 +62,8 @@ local function other_operation(kind, lock, token, record, terms)
     return report
   end
 
-  if kind == 'e' then return extend() end
+  if kind == 'e' then return extend(terms) end
+  if kind == 'b' then return restore() end
   if kind == 's' then return swap_token() end
   if kind == 'f' or kind == 'F' then return force_release() end
   if kind == 'i' then return inspect() end

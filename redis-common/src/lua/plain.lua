@@ -15,7 +15,7 @@ do
     if is_plain and (kind == 'w' or kind == 't') then
       if fence == nil then
         local is_drawn, text = false, nil
-        if now() <= ARGV[2] then is_drawn, text = pcall(draw_fence) end
+        if now() <= ARGV[2] and not index_error then is_drawn, text = pcall(draw_fence) end
         fence, fence_number = is_drawn and text, is_drawn and text + 0
       end
       reply = fence and call('SET', key, record .. fence, 'NX', 'PX', ARGV[2 * i + 2]) and fence_number
@@ -26,7 +26,7 @@ do
         if kind == 'e' then
           -- It writes even when the lock lasts longer already, for WAIT to have something to confirm.
           local left, lease = call('PTTL', key), ARGV[2 * i + 2]
-          call('PEXPIRE', key, left > lease + 0 and string.format('%d', left) or lease)
+          call('PEXPIRE', key, left > lease + 0 and string.format('%.0f', left) or lease)
         elseif freed then
           freed[#freed + 1] = key
         else
@@ -42,5 +42,5 @@ do
   end
 
   if freed then call('DEL', unpack(freed)) end
-  if not left_over then return replies end
+  if not left_over then return finish() end
 end

@@ -12,7 +12,6 @@
 -- A message goes to the channel `tenure:<client>` and is `<kind> <token> <number> <fence> <key>`.
 
 local queues_key = KEYS[count + 3]
-local flags = ARGV[2 * count + 3]
 index = index or {}
 
 local function tell(record, kind, number, fence, key)
@@ -59,7 +58,7 @@ local function pass_on(lock, changed)
       if chance then tell(record, 'again', chance, '0', key) end
       return arrival
     end
-    if steps > 0 and budget <= 0 or flags and flags:find('g') then
+    if steps > 0 and budget <= 0 or flags:find('g') then
       tell(record, 'again', '0', '0', key)
       return arrival, true
     end
@@ -67,7 +66,7 @@ local function pass_on(lock, changed)
     steps, budget = steps + 1, budget - (left > 0 and 4 or 1)
     remove_place(lane .. sub(record, 1, HEAD), place)
     if left > 0 then
-      local fence = draw_fence(floor ~= '0' and format('%016d', floor))
+      local fence = draw_fence(floor ~= '0' and format('%016.0f', floor))
       -- If the heir's process is not listening, or needs replicas to confirm, the lock is only kept
       -- for as long as its place would have been.
       if mark == '-' and (redis.pcall('PUBSUB', 'NUMSUB', 'tenure:' .. sub(record, 44, 59))[2] or 0) > 0 then
@@ -75,7 +74,7 @@ local function pass_on(lock, changed)
         tell(record, 'granted', attempt, fence, key)
         left = lease + 0
       else
-        store(lock, 'tenure1:' .. OFFERED .. sub(record, 10) .. fence, limit, format('%d', left))
+        store(lock, 'tenure1:' .. OFFERED .. sub(record, 10) .. fence, limit, format('%.0f', left))
         tell(record, 'reserved', attempt, fence, key)
       end
       -- Nobody else gets in, or needs to know, before their next heartbeat.
@@ -87,8 +86,8 @@ end
 -- Takes or keeps a place, and returns the waiter's reply: { arrival, when to ask again }.
 local function take_place(lock, field, arrival, terms, record)
   local key = lock.key
-  local mark = flags and flags:find('c') and ' c ' or ' - '
-  local place = key .. format('\255%016d %d ', arrival, millis + PLACE_LIFETIME) .. terms .. mark .. record
+  local mark = flags:find('c') and ' c ' or ' - '
+  local place = key .. format('\255%016.0f %.0f ', arrival, millis + PLACE_LIFETIME) .. terms .. mark .. record
   if index[field] then call('ZREM', queues_key, index[field]) end
   call('ZADD', queues_key, '0', place)
   call('PEXPIRE', queues_key, HELPER_TTL)
@@ -96,7 +95,7 @@ local function take_place(lock, field, arrival, terms, record)
   call('PEXPIRE', index_key, HELPER_TTL)
   index[key], index[field] = true, place
 
-  local chance = next_chance(lock, arrival, flags and flags:find('d'))
+  local chance = next_chance(lock, arrival, flags:find('d'))
   -- Those further back come later, so that a short lease does not wake a herd.
   if chance then chance = chance + STAGGER * call('ZLEXCOUNT', queues_key, '[' .. key .. '\255', '(' .. place) end
   return { arrival, chance or HEARTBEAT }

@@ -7,8 +7,8 @@ local function restate(lock, holder, state, value, ttl, at_least)
   if at_least and not confirms then
     ttl = math.max(ttl, holder.expires and holder.expires - millis or call('PTTL', lock.key))
   end
-  store(lock, 'tenure1:' .. state .. sub(value, 10), holder.limit, format('%d', ttl), holder)
-  if confirms and ttl < HEARTBEAT then pass_on(lock, true) end
+  store(lock, 'tenure1:' .. state .. sub(value, 10), holder.limit, format('%.0f', ttl), holder)
+  if confirms and ttl < HEARTBEAT then pcall(pass_on, lock, true) end
 end
 
 local function acquire(lock, token, record, terms, waits, field, position)
@@ -17,7 +17,7 @@ local function acquire(lock, token, record, terms, waits, field, position)
     terms = '1 ' .. lease .. ' 1 0'
   else
     terms, lease, limit, floor, arrival = terms:match('^(%d+ (%d+) (%d+) (%d+)) (%d+)$')
-    limit, floor, arrival = limit + 0, floor ~= '0' and format('%016d', floor), arrival + 0
+    limit, floor, arrival = limit + 0, floor ~= '0' and format('%016.0f', floor), arrival + 0
   end
 
   local holder, state = find(lock, token)
@@ -61,13 +61,14 @@ local function release(lock, token, field, rest, buries)
   elseif holder and state ~= RESTING then
     remove(lock, holder)
   end
-  if index[field] and not tonumber(index[field]) then remove_place(field, index[field]) end
+  -- The release counts whatever is wrong with the helper keys. Waiters hear of that when they ask.
+  if index[field] and not tonumber(index[field]) then pcall(remove_place, field, index[field]) end
   if buries and index_key then
-    index[field] = format('%d', millis + BURIAL)
-    -- A full server may refuse. The release counts all the same.
+    index[field] = format('%.0f', millis + BURIAL)
+    -- A full server may refuse.
     redis.pcall('HSET', index_key, field, index[field])
     call('PEXPIRE', index_key, HELPER_TTL)
   end
-  pass_on(lock, true)
+  pcall(pass_on, lock, true)
   return holds and YES or NO
 end

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenure_core::backend::Notice;
-use tenure_core::{Error, Result};
+use parking_lot::Mutex;
+use tenure_core::Error;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until};
 
@@ -12,7 +12,7 @@ use super::dialer::Dialer;
 use super::replicas::Replicas;
 use super::sender::Sender;
 use super::session::Session;
-use super::{Job, Traffic};
+use super::{Job, Shard, Traffic};
 use crate::context::Context;
 use crate::health::Health;
 use crate::settings::Address;
@@ -31,16 +31,16 @@ pub(super) struct Connector {
     /// Taken from the inbox, and not sent yet.
     pub(super) backlog: Vec<Job>,
     pub(super) traffic: Arc<Traffic>,
-    pub(super) replicas: Replicas,
+    shard: Arc<Mutex<Shard>>,
+    replicas: Replicas,
     last_dial: Option<Instant>,
-    has_connected: bool,
 }
 
 impl Connector {
     pub(super) fn new(
         context: &Arc<Context>,
         address: &Address,
-        expected_replicas: usize,
+        shard: &Arc<Mutex<Shard>>,
         inbox: mpsc::UnboundedReceiver<Job>,
         traffic: &Arc<Traffic>,
     ) -> Self {
@@ -50,24 +50,27 @@ impl Connector {
             inbox,
             backlog: Vec::new(),
             traffic: traffic.clone(),
-            replicas: Replicas::new(context.settings.options.replicas, expected_replicas),
+            shard: shard.clone(),
+            replicas: Replicas::new(context.settings.options.replicas, shard.lock().replicas),
             last_dial: None,
-            has_connected: false,
         }
     }
 
+    /// With the topology's latest word.
+    pub(super) fn replicas(&mut self) -> &mut Replicas {
+        self.replicas.hear(self.shard.lock().replicas);
+        &mut self.replicas
+    }
+
     pub(super) async fn run(mut self) {
-        let mut successor = None;
+        let (mut successor, mut is_reconnection) = (None, false);
         loop {
             let session = match successor.take() {
                 Some(session) => session,
                 None => self.connect().await,
             };
-            self.replicas = self.replicas.seeing(session.health.live_replicas(), Instant::now());
-            if std::mem::replace(&mut self.has_connected, true) {
-                self.context.listeners.notify(Notice::Reconnected);
-            }
-            match Sender::new(&mut self, session).run().await {
+            let sender = Sender::new(&mut self, session);
+            match sender.run(std::mem::replace(&mut is_reconnection, true)).await {
                 Ok(session) => successor = Some(session),
                 Err(error) => {
                     tracing::warn!(target: "tenure", address = %self.address, %error, "connection ended");
@@ -77,7 +80,8 @@ impl Connector {
         }
     }
 
-    /// Connects as soon as an operation waits or a lock may be held. Operations wait for one attempt.
+    /// Tries until it is connected, even when idle: this may be the only process to know that the
+    /// server has lost data, and must then say so within the grace. Operations wait for one attempt.
     async fn connect(&mut self) -> Session {
         let pace = self.context.settings.options.ping_interval();
         let mut ticks = interval_at(Instant::now() + pace, pace);
@@ -85,17 +89,14 @@ impl Connector {
         let mut dialer = Dialer::default();
         let mut is_due = true;
         loop {
-            let has_jobs = !self.backlog.is_empty();
-            if has_jobs && dialer.is_idle()
-                || is_due && (has_jobs || self.context.listeners.have_holders())
-            {
+            if is_due || !self.backlog.is_empty() && dialer.is_idle() {
                 self.dial(&mut dialer);
                 ticks.reset();
             }
             is_due = false;
             tokio::select! {
                 biased;
-                outcome = dialer.outcome() => match outcome.and_then(|session| self.vet(session)) {
+                outcome = dialer.outcome() => match outcome {
                     Ok(session) => return session,
                     Err(error) => self.fail_backlog(&error),
                 },
@@ -115,22 +116,15 @@ impl Connector {
         }
         let start = after_last(REDIAL_GAP);
         self.last_dial = Some(start);
-        let (context, address, replicas) =
-            (self.context.clone(), self.address.clone(), self.replicas);
+        let (context, address) = (self.context.clone(), self.address.clone());
+        let (shard, replicas) = (self.shard.clone(), *self.replicas());
         dialer.start(Box::pin(async move {
             if start > now {
                 sleep_until(start).await;
             }
-            let needed = |health: &Health| replicas.seeing(health.live_replicas(), now).needed();
-            Session::open(context, address, needed).await
+            let has_replicas = |health: &Health| replicas.seeing(health, now, now).most() > 0;
+            Session::open(context, address, shard, has_replicas).await
         }));
-    }
-
-    fn vet(&self, session: Session) -> Result<Session> {
-        if !self.has_connected {
-            session.check_fitness()?;
-        }
-        Ok(session)
     }
 
     fn fail_backlog(&mut self, error: &Error) {

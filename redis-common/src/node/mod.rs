@@ -24,12 +24,16 @@ use self::connector::Connector;
 use self::session::Session;
 use crate::context::Context;
 use crate::operation::{Effect, Operation};
+use crate::options::USUAL_GRACE;
 use crate::settings::Address;
+use crate::topology::ReplicaReport;
 use crate::transport::{Reply, Task};
+use crate::witness::{Wait, Witness};
 
 pub(crate) struct Node {
     pub(crate) address: Address,
     inbox: mpsc::UnboundedSender<Job>,
+    shard: Arc<Mutex<Shard>>,
     traffic: Arc<Traffic>,
     task: Task,
 }
@@ -43,8 +47,15 @@ struct Traffic {
     was_used: AtomicBool,
     /// Operations have been coming together, so the next is unlikely to be alone.
     is_crowded: AtomicBool,
-    /// The session, while a caller may use it: that is, unless replicas must confirm.
-    open: Mutex<Option<Arc<Session>>>,
+    session: Mutex<Option<Arc<Session>>>,
+}
+
+/// What the topology last said of a primary.
+#[derive(Default)]
+pub(crate) struct Shard {
+    /// `None` if it serves no slot that a lock can be in.
+    pub(crate) witness: Option<Arc<Witness>>,
+    pub(crate) replicas: Option<ReplicaReport>,
 }
 
 struct Job {
@@ -55,21 +66,40 @@ struct Job {
 type Caller = oneshot::Sender<Result<Reply>>;
 
 impl Node {
-    /// It connects when it is first needed.
-    pub(crate) fn spawn(
-        context: &Arc<Context>,
-        address: &Address,
-        expected_replicas: usize,
-    ) -> Arc<Self> {
+    /// It connects at once, and stays connected.
+    pub(crate) fn spawn(context: &Arc<Context>, address: &Address, shard: Shard) -> Arc<Self> {
         let (inbox, jobs) = mpsc::unbounded_channel();
-        let traffic = Arc::<Traffic>::default();
-        let connector = Connector::new(context, address, expected_replicas, jobs, &traffic);
-        Arc::new(Self {
-            address: address.clone(),
-            inbox,
-            traffic,
-            task: Task::spawn(connector.run()),
-        })
+        let (shard, traffic) = (Arc::new(Mutex::new(shard)), Arc::<Traffic>::default());
+        let task = Task::spawn(Connector::new(context, address, &shard, jobs, &traffic).run());
+        Arc::new(Self { address: address.clone(), inbox, shard, traffic, task })
+    }
+
+    pub(crate) fn update(&self, mut news: Shard) {
+        let mut shard = self.shard.lock();
+        // A majority is not asked each time, and its word runs out by itself.
+        if let Some((new, old)) = news.replicas.as_mut().zip(shard.replicas) {
+            new.vouched = new.vouched.or(old.vouched);
+        }
+        *shard = news;
+    }
+
+    /// When a short grace ends, or else now. Fails if it is unfit.
+    pub(crate) fn ready_at(&self) -> Result<Instant> {
+        let now = Instant::now();
+        let Some(session) = self.traffic.session.lock().clone() else { return Ok(now) };
+        match (&session.unfit, session.witness_wait(now)) {
+            (Some(error), _) => Err(self.named(error.clone())),
+            // The usual one can seem longer, as the server's clock is known only roughly.
+            (_, Some(Wait::Grace(left))) if left < 2 * USUAL_GRACE => Ok(now + left),
+            _ => Ok(now),
+        }
+    }
+
+    /// Whether renewals may have to wait for replicas, on a server that may just have lost its locks.
+    pub(crate) fn should_check_before_renewing(&self) -> bool {
+        let session = self.traffic.session.lock().clone();
+        session
+            .is_none_or(|session| session.has_replicas() && session.wait(Instant::now()).is_some())
     }
 
     /// Whether its task is gone, with the runtime that it ran on or by [`retire`](Self::retire).
@@ -94,7 +124,11 @@ impl Node {
                 reply.await.unwrap_or_else(|_| Err(Error::unavailable("the connection was lost")))
             }
         };
-        reply.map_err(|error| error.context(format_args!("Redis at {}", self.address)))
+        reply.map_err(|error| self.named(error))
+    }
+
+    fn named(&self, error: Error) -> Error {
+        error.context(format_args!("Redis at {}", self.address))
     }
 }
 
@@ -105,13 +139,19 @@ async fn send_alone(session: &Session, operation: Operation) -> Result<Reply> {
     {
         return Err(refusal);
     }
-    let Pipeline { commands, shape } = Pipeline::new(session, &[operation], false, now);
-    shape.split(session.main.send(commands).await?).next().unwrap_or(Ok(Reply::Nil))
+    let effect = operation.effect;
+    let Pipeline { commands, shape } = Pipeline::new(session, &[operation], now);
+    let (mut results, objections) = shape.split(session, session.main.send(commands).await?, None);
+    objections.apply(effect, results.next().unwrap_or(Ok(Reply::Nil)))
 }
 
 impl Traffic {
+    /// The session, if a caller may use it by itself.
     fn idle_session(&self) -> Option<Arc<Session>> {
-        if self.is_crowded.load(Ordering::Relaxed) { None } else { self.open.lock().clone() }
+        if self.is_crowded.load(Ordering::Relaxed) {
+            return None;
+        }
+        self.session.lock().clone().filter(|session| !session.has_replicas())
     }
 }
 

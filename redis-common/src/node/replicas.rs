@@ -4,93 +4,154 @@
 //! failover would confirm what the new primary never sees. The number rises at once. It falls only
 //! when someone else vouches for the primary, because one that has lost its replicas and one that
 //! has been deposed look the same.
+//!
+//! Under Sentinel and Cluster, a replica that is left out could be promoted at any time. So it is left
+//! out only for as long as a majority keeps vouching, by a new process and an old one alike.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::health::Health;
+use crate::topology::ReplicaReport;
+
 /// How long replicas must have been missing before the number may fall.
 const ABSENCE: Duration = Duration::from_secs(2);
+/// How long a majority's word counts, and at what age it is asked for again.
+const VOUCH_LIFETIME: Duration = Duration::from_secs(2);
+const VOUCH_RENEWAL: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Replicas {
-    needed: usize,
     /// The user gave the number, or the server has no `WAIT`.
-    is_fixed: bool,
-    live: usize,
+    fixed: Option<usize>,
+    /// How many have been live, less those that were given up on.
+    expected: usize,
+    /// How many the primary lists, in any state.
+    attached: usize,
     missing_since: Option<Instant>,
+    /// `None` at a fixed address, where nobody arbitrates.
+    report: Option<ReplicaReport>,
 }
 
 impl Replicas {
-    /// `expected` is what the Sentinels or the Cluster say that the primary has.
-    pub(super) fn new(fixed: Option<usize>, expected: usize) -> Self {
-        let needed = fixed.unwrap_or(expected);
-        Self { needed, is_fixed: fixed.is_some(), live: 0, missing_since: None }
+    pub(super) fn new(fixed: Option<usize>, report: Option<ReplicaReport>) -> Self {
+        let expected = report.map_or(0, |report| report.live);
+        Self { fixed, expected, attached: 0, missing_since: None, report }
     }
 
-    pub(super) fn needed(self) -> usize {
-        self.needed
+    pub(super) fn needed(self, now: Instant) -> usize {
+        let is_vouched = self.vouched_within(VOUCH_LIFETIME, now);
+        self.fixed.unwrap_or(if is_vouched { self.expected } else { self.most() })
     }
 
+    /// The most that [`needed`](Self::needed) can be without further news.
+    pub(super) fn most(self) -> usize {
+        let known = self.report.map_or(0, |report| report.known.max(self.attached));
+        self.fixed.unwrap_or(self.expected.max(known))
+    }
+
+    pub(super) fn hear(&mut self, report: Option<ReplicaReport>) {
+        self.report = report;
+    }
+
+    /// Takes what the primary says of itself. At a fixed address, a new connection vouches for it,
+    /// since the name may lead to another server by now: `connected` is when that was opened.
     #[must_use]
-    pub(super) fn seeing(mut self, live: usize, now: Instant) -> Self {
-        if !self.is_fixed {
-            self.live = live;
-            self.needed = self.needed.max(live);
-            self.missing_since = (live < self.needed).then(|| self.missing_since.unwrap_or(now));
+    pub(super) fn seeing(mut self, health: &Health, connected: Instant, now: Instant) -> Self {
+        let live = health.live_replicas();
+        let vouched = self.report.map_or(Some(connected), |report| report.vouched);
+        if live >= self.expected || vouched.is_some_and(|when| self.were_absent_at(when)) {
+            (self.expected, self.missing_since) = (live, None);
+        } else {
+            self.missing_since.get_or_insert(now);
         }
+        self.attached = health.replicas().count();
         self
     }
 
-    pub(super) fn are_missing(self) -> bool {
-        self.missing_since.is_some()
+    /// Whether some are missing or still syncing, so that the number may change soon.
+    pub(super) fn are_unsettled(self) -> bool {
+        self.fixed.is_none() && (self.missing_since.is_some() || self.attached > self.expected)
     }
 
-    pub(super) fn needs_witness(self, now: Instant) -> bool {
-        self.missing_since.is_some_and(|since| now >= since + ABSENCE)
+    /// Whether the Sentinels or the Cluster should be asked to vouch now.
+    pub(super) fn want_vouching(self, now: Instant) -> bool {
+        let depend_on_it = self.missing_since.is_some() || self.most() > self.expected;
+        self.fixed.is_none() && depend_on_it && !self.vouched_within(VOUCH_RENEWAL, now)
     }
 
-    /// Takes a witness's word on whether this is still the primary.
-    pub(super) fn hear_witness(&mut self, is_primary: bool, now: Instant) {
-        if !is_primary {
-            self.missing_since = self.missing_since.map(|_| now);
-        } else if self.needs_witness(now) {
-            (self.needed, self.missing_since) = (self.live, None);
-        }
+    /// Whether only a new connection can show that it is safe to go on without those that are missing.
+    pub(super) fn want_new_connection(self, now: Instant) -> bool {
+        self.fixed.is_none() && self.report.is_none() && self.were_absent_at(now)
+    }
+
+    /// Whether replicas are needed only because no majority vouches for the primary.
+    pub(super) fn lack_vouching(self, now: Instant) -> bool {
+        self.fixed.is_none() && self.needed(now) > self.expected
     }
 
     /// Gives up on confirmation, and returns `true`, unless the user has insisted on it.
     pub(super) fn do_without_wait(&mut self) -> bool {
-        let may = !self.is_fixed;
-        if may {
-            *self = Self::new(Some(0), 0);
-        }
+        let may = self.fixed.is_none();
+        self.fixed.get_or_insert(0);
         may
+    }
+
+    fn were_absent_at(self, moment: Instant) -> bool {
+        self.missing_since.is_some_and(|since| moment >= since + ABSENCE)
+    }
+
+    fn vouched_within(self, age: Duration, now: Instant) -> bool {
+        self.report.and_then(|report| report.vouched).is_some_and(|when| now < when + age)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::transport::Reply;
+
+    fn with_live(count: usize) -> Health {
+        let line = |number| format!("slave{number}:state=online,offset=1,lag=0\n");
+        let info = Reply::Bytes((0..count).map(line).collect::<String>().into());
+        Health::read(&[info, Reply::Array(vec![Reply::Int(1), Reply::Int(0)])]).unwrap()
+    }
+
+    fn report(known: usize, live: usize, vouched: Option<Instant>) -> Option<ReplicaReport> {
+        Some(ReplicaReport { known, live, vouched })
+    }
 
     #[test]
-    fn the_number_rises_at_once_and_falls_only_late_and_with_a_witness() {
+    fn at_a_fixed_address_the_number_falls_only_late_and_on_a_new_connection() {
+        let (start, late) = (Instant::now(), Instant::now() + 2 * ABSENCE);
+        let replicas = Replicas::new(None, None).seeing(&with_live(2), start, start);
+        let replicas = replicas.seeing(&with_live(1), start, start);
+        let soon = start + ABSENCE / 2;
+        assert_eq!(replicas.seeing(&with_live(1), soon, soon).needed(soon), 2);
+        assert_eq!(replicas.seeing(&with_live(1), start, late).needed(late), 2);
+        assert!(replicas.want_new_connection(late));
+        assert_eq!(replicas.seeing(&with_live(1), late, late).needed(late), 1);
+    }
+
+    #[test]
+    fn a_known_replica_is_left_out_only_while_a_majority_vouches() {
         let start = Instant::now();
-        let mut replicas = Replicas::new(None, 0).seeing(2, start).seeing(1, start);
-        replicas.hear_witness(true, start + ABSENCE / 2);
-        assert_eq!(replicas.needed(), 2);
-        replicas.hear_witness(false, start + ABSENCE);
-        assert_eq!(replicas.needed(), 2);
-        replicas.hear_witness(true, start + ABSENCE * 2);
-        assert_eq!(replicas.needed(), 1);
+        let mut replicas = Replicas::new(None, report(2, 1, None));
+        replicas = replicas.seeing(&with_live(1), start, start);
+        assert_eq!(replicas.needed(start), 2);
+        replicas.hear(report(2, 1, Some(start)));
+        assert_eq!(replicas.needed(start), 1);
+        assert!(!replicas.want_vouching(start) && replicas.want_vouching(start + VOUCH_RENEWAL));
+        assert_eq!(replicas.needed(start + VOUCH_LIFETIME), 2);
     }
 
     #[test]
     fn a_number_that_the_user_gave_never_changes() {
-        let start = Instant::now();
-        let mut replicas = Replicas::new(Some(1), 2).seeing(3, start).seeing(0, start);
-        replicas.hear_witness(true, start + ABSENCE);
+        let (start, late) = (Instant::now(), Instant::now() + ABSENCE);
+        let mut replicas = Replicas::new(Some(1), report(2, 2, Some(late)));
+        replicas = replicas.seeing(&with_live(3), start, start).seeing(&with_live(0), start, start);
         assert!(!replicas.do_without_wait());
-        assert_eq!(replicas.needed(), 1);
+        assert_eq!(replicas.seeing(&with_live(0), late, late).needed(late), 1);
     }
 }

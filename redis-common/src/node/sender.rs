@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Fuse, FusedFuture, select_all};
+use futures_util::future::select_all;
+use tenure_core::backend::Notice;
 use tenure_core::{Error, Result};
 use tokio::time::{Instant, sleep_until};
 
@@ -18,8 +18,9 @@ use super::flights::Flights;
 use super::session::Session;
 use super::{Caller, Job};
 use crate::health::Health;
-use crate::operation::{Effect, is_success};
+use crate::operation::Effect;
 use crate::transport::{Command, Reply};
+use crate::witness::Question;
 
 /// How long replicas get to confirm one pipeline.
 const WAIT_LIMIT: Duration = Duration::from_millis(500);
@@ -40,7 +41,6 @@ pub(super) struct Sender<'a> {
     /// Races a connection that has gone silent. A slow server is as slow to accept a new one, so
     /// only a dead connection loses.
     dialer: Dialer,
-    witness: Fuse<BoxFuture<'static, bool>>,
     /// The time between ticks: the ping interval, or less while a short lease is being renewed.
     pace: Duration,
     next_tick: Instant,
@@ -50,12 +50,12 @@ pub(super) struct Sender<'a> {
 
 enum Cargo {
     Batch(Batch),
-    Check,
+    Check(Option<Question>),
 }
 
 struct Batch {
     shape: Shape,
-    callers: Vec<Caller>,
+    callers: Vec<(Caller, Effect)>,
 }
 
 impl<'a> Sender<'a> {
@@ -68,7 +68,6 @@ impl<'a> Sender<'a> {
             confirming: Flights::new(),
             unconfirmed: Vec::new(),
             dialer: Dialer::default(),
-            witness: Fuse::terminated(),
             pace,
             next_tick: now + pace,
             last_check: Some(now),
@@ -76,10 +75,13 @@ impl<'a> Sender<'a> {
     }
 
     /// Serves until the session fails, or another has been opened to take its place.
-    pub(super) async fn run(mut self) -> Result<Session> {
+    pub(super) async fn run(mut self, is_reconnection: bool) -> Result<Session> {
         let mut broken = select_all(self.session.connections().map(|each| each.broken()));
         let mut tick = pin!(sleep_until(self.next_tick));
-        self.apply_replicas()?;
+        let session = self.session.clone();
+        self.see_replicas(&session.health)?;
+        *self.node.traffic.session.lock() = Some(session);
+        self.tell_holders(is_reconnection);
         loop {
             self.send_backlog();
             if tick.deadline() != self.next_tick {
@@ -88,15 +90,14 @@ impl<'a> Sender<'a> {
             tokio::select! {
                 biased;
                 (replies, cargo) = self.main.landing() => match cargo {
-                    Cargo::Batch(batch) => batch.answer(replies, None)?,
-                    Cargo::Check => self.take_check(&Health::read(&replies?)?)?,
+                    Cargo::Batch(batch) => batch.answer(&self.session, replies, None)?,
+                    Cargo::Check(question) => self.take_check(replies?, question)?,
                 },
                 (replies, (batch, needed)) = self.confirming.landing() => {
                     self.take_confirmation(replies, batch, needed)?;
                 }
                 _ = &mut broken => return Err(Error::unavailable("the connection was lost")),
                 Ok(successor) = self.dialer.outcome() => return Ok(successor),
-                is_primary = &mut self.witness => self.take_witness(is_primary)?,
                 () = &mut tick => self.tick(),
                 1.. = self.node.inbox.recv_many(&mut self.node.backlog, BATCH_LIMIT) => self.gather().await,
             }
@@ -124,7 +125,9 @@ impl<'a> Sender<'a> {
         if self.node.backlog.is_empty() && self.unconfirmed.is_empty() {
             return;
         }
-        let (now, needed) = (Instant::now(), self.node.replicas.needed());
+        let now = Instant::now();
+        // If a replica has just become known, the next check opens the connection that it takes.
+        let needed = if self.session.has_replicas() { self.node.replicas().needed(now) } else { 0 };
         let mut jobs = mem::take(&mut self.node.backlog);
         if let Some(refusal) = self.session.refusal(now) {
             for job in jobs.extract_if(.., |job| job.operation.effect == Effect::Takes) {
@@ -138,8 +141,7 @@ impl<'a> Sender<'a> {
             }
         }
         if needed > 0 {
-            let needs_confirming =
-                |job: &mut Job| matches!(job.operation.effect, Effect::Takes | Effect::Renews(_));
+            let needs_confirming = |job: &mut Job| job.operation.effect.needs_confirming();
             self.unconfirmed.extend(jobs.extract_if(.., needs_confirming));
         } else {
             jobs.append(&mut self.unconfirmed);
@@ -169,16 +171,16 @@ impl<'a> Sender<'a> {
         jobs.retain(|job| !job.caller.is_closed());
         jobs.first()?;
         jobs.sort_by_key(|job| job.operation.slot);
-        let (operations, callers): (Vec<_>, _) =
-            jobs.into_iter().map(|job| (job.operation, job.caller)).unzip();
-        let mut pipeline = Pipeline::new(&self.session, &operations, replicas.is_some(), now);
-        if let Some(replicas) = replicas {
-            pipeline.push(
-                Command::new("WAIT", [&replicas.to_string(), &WAIT_LIMIT.as_millis().to_string()]),
-                0,
-            );
-        }
-        Some((pipeline.commands, Batch { shape: pipeline.shape, callers }))
+        let callers = |job: Job| {
+            let effect = job.operation.effect;
+            (job.operation, (job.caller, effect))
+        };
+        let (operations, callers): (Vec<_>, _) = jobs.into_iter().map(callers).unzip();
+        let Pipeline { mut commands, shape } = Pipeline::new(&self.session, &operations, now);
+        commands.extend(replicas.map(|replicas| {
+            Command::new("WAIT", [&replicas.to_string(), &WAIT_LIMIT.as_millis().to_string()])
+        }));
+        Some((commands, Batch { shape, callers }))
     }
 
     fn take_confirmation(
@@ -191,18 +193,24 @@ impl<'a> Sender<'a> {
             Some(Reply::Int(confirmed)) if *confirmed >= needed as i64 => None,
             Some(Reply::Int(confirmed)) => {
                 self.node.context.trouble.notify_one();
-                Some(Error::unavailable(format!("only {confirmed} of {needed} replicas confirmed")))
+                let why = match self.node.replicas().lack_vouching(Instant::now()) {
+                    true => ", and no majority of Sentinels or primaries vouches for this one",
+                    false => "",
+                };
+                Some(Error::unavailable(format!(
+                    "only {confirmed} of {needed} replicas confirmed{why}"
+                )))
             }
             Some(Reply::Error(error)) => {
                 let is_missing = error.starts_with("NOPERM") || error.contains("unknown command");
-                if is_missing && self.node.replicas.do_without_wait() {
+                if is_missing && self.node.replicas().do_without_wait() {
                     tracing::warn!(target: "tenure", %error, "without WAIT, a failover can lose a lock");
                 }
                 Some(Error::unavailable(error.as_str()).context("replicas cannot confirm"))
             }
             _ => Some(Reply::Nil.unexpected()),
         };
-        batch.answer(replies, shortfall)?;
+        batch.answer(&self.session, replies, shortfall)?;
         self.apply_replicas()
     }
 
@@ -218,12 +226,25 @@ impl<'a> Sender<'a> {
         }
         self.next_tick = now + self.pace;
 
-        let was_used = self.node.traffic.was_used.swap(false, Ordering::Relaxed);
-        let is_busy = was_used || self.node.context.listeners.have_holders();
+        let replicas = *self.node.replicas();
+        if replicas.want_vouching(now) {
+            self.node.context.wants_vouching.store(true, Ordering::Relaxed);
+            self.node.context.trouble.notify_one();
+        }
+        let is_busy = self.node.traffic.was_used.swap(false, Ordering::Relaxed)
+            || self.node.context.listeners.have_holders()
+            || replicas.are_unsettled()
+            || self.session.awaits_witness();
         let period = if is_busy { usual_pace / 2 } else { IDLE_CHECK };
         if self.last_check.take_if(|last| now >= *last + period).is_some() {
-            let query = Health::brief_query(self.session.health.info.is_some());
-            self.main.launch(&*self.session.main, query, Cargo::Check, now);
+            let session = &self.session;
+            let mut query = match session.unfit {
+                Some(_) => Health::full_query(),
+                None => session.health.brief_query(),
+            };
+            let question = session.question(now);
+            query.extend(question.iter().map(|question| question.command(&session.asker(), false)));
+            self.main.launch(&*session.main, query, Cargo::Check(question), now);
         }
     }
 
@@ -232,73 +253,86 @@ impl<'a> Sender<'a> {
         self.main.silence(now) >= patience || self.confirming.silence(now) >= patience + WAIT_LIMIT
     }
 
-    fn take_check(&mut self, health: &Health) -> Result<()> {
+    fn take_check(&mut self, mut replies: Vec<Reply>, question: Option<Question>) -> Result<()> {
         let now = Instant::now();
         self.last_check = Some(now);
+        let answer = question.and_then(|question| Some((question, replies.pop()?)));
+        let health = Health::read(&replies)?;
         health.check_primary()?;
-        self.session.set_clock(health);
-        self.node.replicas = self.node.replicas.seeing(health.live_replicas(), now);
-        if self.node.replicas.are_missing() {
-            self.node.context.trouble.notify_one();
+        self.session.set_clock(&health);
+        if self.session.unfit.is_some() && health.check_no_eviction().is_ok() {
+            return Err(Error::unavailable("it no longer evicts keys, and can be used again"));
         }
-        if self.node.replicas.needs_witness(now) && self.witness.is_terminated() {
-            let (session, address) = (self.session.clone(), self.node.address.clone());
-            let witness = async move {
-                session.context.topology.vouches_for(&address, &session.health).await
-            };
-            self.witness = witness.boxed().fuse();
+        self.see_replicas(&health)?;
+        if let Some((question, reply)) = answer {
+            let is_confirmed = self.node.replicas().needed(now) == 0;
+            let _ = self.session.hear_witness(question, &reply, is_confirmed);
+        }
+        self.tell_holders(false);
+        if self.node.replicas().want_new_connection(now) {
+            return Err(Error::unavailable("its replicas are gone, so it may have been deposed"));
+        }
+        Ok(())
+    }
+
+    /// Has holders confirm their locks, if the connection is new or the witness has news.
+    fn tell_holders(&self, is_reconnection: bool) {
+        if self.session.witness().is_some_and(|witness| witness.take_news()) || is_reconnection {
+            self.node.context.listeners.notify(Notice::Reconnected);
+        }
+    }
+
+    fn see_replicas(&mut self, health: &Health) -> Result<()> {
+        let (replicas, now) = (self.node.replicas(), Instant::now());
+        let before = mem::replace(replicas, replicas.seeing(health, self.session.opened, now));
+        let replicas = replicas.needed(now);
+        if replicas < before.needed(now) {
+            let address = &self.node.address;
+            tracing::warn!(target: "tenure", %address, replicas, "going on with fewer replicas");
         }
         self.apply_replicas()
     }
 
-    fn take_witness(&mut self, is_primary: bool) -> Result<()> {
-        self.node.replicas.hear_witness(is_primary, Instant::now());
-        if !is_primary {
-            return Err(Error::unavailable(
-                "its replicas are gone, and nobody confirms that it is the primary",
-            ));
-        }
-        let (address, replicas) = (&self.node.address, self.node.replicas.needed());
-        tracing::warn!(target: "tenure", %address, replicas, "going on with fewer replicas");
-        self.apply_replicas()
-    }
-
-    /// Brings the session into line with the number of replicas needed.
+    /// Brings the session into line with the number of replicas that may be needed.
     fn apply_replicas(&mut self) -> Result<()> {
-        let needed = self.node.replicas.needed();
-        *self.node.traffic.open.lock() = (needed == 0).then(|| self.session.clone());
-        if needed > 0 && self.session.confirming.is_none() {
+        let has_replicas = self.node.replicas().most() > 0;
+        if has_replicas && self.session.confirming.is_none() {
             return Err(Error::unavailable(
                 "a replica has come online, which takes a second connection",
             ));
         }
+        self.session.has_replicas.store(has_replicas, Ordering::Relaxed);
         Ok(())
     }
 }
 
 impl Drop for Sender<'_> {
     fn drop(&mut self) {
-        *self.node.traffic.open.lock() = None;
+        *self.node.traffic.session.lock() = None;
         self.session.connections().for_each(|each| each.close());
         self.node.backlog.append(&mut self.unconfirmed);
     }
 }
 
 impl Batch {
-    /// Gives each caller its reply, or `shortfall` in place of a success. Fails if the connection did.
-    fn answer(self, replies: Result<Vec<Reply>>, shortfall: Option<Error>) -> Result<()> {
-        let replies = match replies {
-            Ok(replies) => self.shape.split(replies),
+    /// Gives each caller its reply, or why that does not count. Fails if the connection did.
+    fn answer(
+        self,
+        session: &Session,
+        replies: Result<Vec<Reply>>,
+        shortfall: Option<Error>,
+    ) -> Result<()> {
+        let (results, objections) = match replies {
+            Ok(replies) => self.shape.split(session, replies, shortfall),
             Err(error) => {
-                self.callers.into_iter().for_each(|caller| _ = caller.send(Err(error.clone())));
+                for (caller, _) in self.callers {
+                    let _ = caller.send(Err(error.clone()));
+                }
                 return Err(error);
             }
         };
-        for (caller, reply) in self.callers.into_iter().zip(replies) {
-            let _ = caller.send(match &shortfall {
-                Some(error) if reply.as_ref().is_ok_and(is_success) => Err(error.clone()),
-                _ => reply,
-            });
+        for ((caller, effect), result) in self.callers.into_iter().zip(results) {
+            let _ = caller.send(objections.apply(effect, result));
         }
         Ok(())
     }

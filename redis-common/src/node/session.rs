@@ -1,101 +1,159 @@
 //! One run of a server, as seen through the connections that were opened to it together.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tenure_core::backend::REQUEST_LIMIT;
-use tenure_core::{Error, ErrorKind, Result};
+use tenure_core::{Error, Result};
 use tokio::time::Instant;
 
+use super::Shard;
 use crate::context::{CONNECT_LIMIT, Context, within};
 use crate::explain::connect_error;
 use crate::health::Health;
 use crate::options::invalid;
 use crate::settings::{Address, Servers};
-use crate::transport::Connection;
+use crate::transport::{Connection, Reply};
+use crate::witness::{Asker, Question, Wait, Witness};
 
 pub(super) struct Session {
     pub(super) context: Arc<Context>,
+    shard: Arc<Mutex<Shard>>,
     pub(super) main: Box<dyn Connection>,
     /// Where there are replicas: for what they must confirm. `WAIT` blocks its connection, and
     /// releases should not queue behind it.
     pub(super) confirming: Option<Box<dyn Connection>>,
+    /// Replicas must confirm grants, or may have to at any moment.
+    pub(super) has_replicas: AtomicBool,
     /// As it was when the session began.
     pub(super) health: Health,
+    /// Why the server is no place for new locks. Those that it has are still renewed and released.
+    pub(super) unfit: Option<Error>,
     pub(super) round_trip: Duration,
-    /// Nothing is granted before this, so that holders from before a restart can hear of it.
-    grace_ends: Instant,
-    opened: Instant,
+    /// The witness has answered, and so has seen which run of the server this is.
+    is_witnessed: AtomicBool,
+    pub(super) opened: Instant,
     /// The server's time at `opened`, in µs, by its latest report.
     server_time: AtomicU64,
 }
 
 impl Session {
-    /// Connects to a primary, with a second connection if `needed`, given its health, is above zero.
+    /// Connects to a primary, with a second connection if it `has_replicas`, given its health.
     pub(super) async fn open(
         context: Arc<Context>,
         address: Address,
-        needed: impl FnOnce(&Health) -> usize,
+        shard: Arc<Mutex<Shard>>,
+        has_replicas: impl FnOnce(&Health) -> bool,
     ) -> Result<Self> {
         let endpoint = context.settings.endpoint(&address);
         let opening = async {
             let main = context.transport.connect(&endpoint).await?;
-            let asked = Instant::now();
-            let health = Health::read(&main.send(Health::full_query()).await?)?;
+            let (health, round_trip) = Health::ask(&*main).await?;
             let opened = Instant::now();
             health.check_primary()?;
-            let confirming = match needed(&health) {
-                0 => None,
-                _ => Some(context.transport.connect(&endpoint).await?),
-            };
-            Ok(Self {
+            if health.field("cluster_enabled") == Some("1")
+                && !matches!(context.settings.servers, Servers::Cluster(_))
+            {
+                return Err(invalid(
+                    "it is a node of a Cluster, so the URL must start with redis+cluster://",
+                ));
+            }
+            let allows_eviction = context.settings.options.allow_eviction;
+            context.first_session.call_once(|| health.warn_of_unknowns(allows_eviction));
+            let mut session = Self {
                 main,
-                confirming,
-                round_trip: opened - asked,
-                grace_ends: opened
-                    + context.settings.options.restart_grace.saturating_sub(health.least_uptime()),
+                confirming: None,
+                has_replicas: has_replicas(&health).into(),
+                unfit: health.check_no_eviction().err().filter(|_| !allows_eviction),
+                round_trip,
+                is_witnessed: AtomicBool::new(false),
                 opened,
                 server_time: health.time.into(),
                 health,
                 context,
-            })
+                shard,
+            };
+            session.consult_witness().await?;
+            if session.has_replicas() {
+                session.confirming = Some(session.context.transport.connect(&endpoint).await?);
+            }
+            Ok(session)
         };
         within(CONNECT_LIMIT, opening).await.map_err(|error| connect_error(&endpoint, error))
     }
 
-    /// Refuses a server that is no place for locks. This is for first contact only: later, it would
-    /// just make holders lose theirs.
-    pub(super) fn check_fitness(&self) -> Result<()> {
-        let settings = &self.context.settings;
-        if self.health.field("cluster_enabled") == Some("1")
-            && !matches!(settings.servers, Servers::Cluster(_))
-        {
-            return Err(invalid(
-                "it is a node of a Cluster, so the URL must start with redis+cluster://",
-            ));
-        }
-        if self.health.info.is_none() {
-            tracing::warn!(
-                target: "tenure",
-                "INFO is denied, so eviction and replicas cannot be checked, and every new connection counts as a restart"
-            );
-        }
-        if settings.options.allow_eviction { Ok(()) } else { self.health.check_no_eviction() }
+    pub(super) fn has_replicas(&self) -> bool {
+        self.has_replicas.load(Ordering::Relaxed)
     }
 
-    pub(super) fn is_in_grace(&self, now: Instant) -> bool {
-        now < self.grace_ends
+    pub(super) fn connections(&self) -> impl Iterator<Item = &dyn Connection> {
+        [&self.main].into_iter().chain(&self.confirming).map(|connection| &**connection)
     }
 
-    /// What to tell an acquire while the server is in its grace.
+    /// What to tell an acquire in place of sending it.
     pub(super) fn refusal(&self, now: Instant) -> Option<Error> {
-        let left = self.grace_ends.checked_duration_since(now)?;
-        let message = format!(
-            "the server may have just restarted, and grants nothing for {} ms more (restart_grace)",
-            left.as_millis()
-        );
-        Some(Error::new(ErrorKind::Unavailable, message).without_effect())
+        self.unfit.clone().or_else(|| Some(self.wait(now)?.error())).map(Error::without_effect)
+    }
+
+    pub(super) fn wait(&self, now: Instant) -> Option<Wait> {
+        // A server that does not name its run may have restarted before any new connection.
+        let grace_ends = self.opened + self.context.settings.options.restart_grace;
+        let own_grace = (now < grace_ends && self.health.run_id().is_none())
+            .then(|| Wait::Grace(grace_ends - now));
+        self.witness_wait(now).or(own_grace)
+    }
+
+    pub(super) fn witness_wait(&self, now: Instant) -> Option<Wait> {
+        let (shard, options) = (self.shard.lock(), &self.context.settings.options);
+        shard.witness.as_ref()?.wait(options, self.server_time(now))
+    }
+
+    pub(super) fn witness(&self) -> Option<Arc<Witness>> {
+        self.shard.lock().witness.clone()
+    }
+
+    pub(super) fn awaits_witness(&self) -> bool {
+        !self.is_witnessed.load(Ordering::Relaxed) && self.witness().is_some()
+    }
+
+    pub(super) fn question(&self, now: Instant) -> Option<Question> {
+        Some(self.witness()?.ask(self.server_time(now)))
+    }
+
+    pub(super) fn asker(&self) -> Asker<'_> {
+        Asker {
+            options: &self.context.settings.options,
+            run_id: self.health.run_id(),
+            is_first_call: !self.is_witnessed.load(Ordering::Relaxed),
+        }
+    }
+
+    /// Takes the witness's answer. Fails if the grants that were sent with the question do not count.
+    pub(super) fn hear_witness(
+        &self,
+        question: Question,
+        reply: &Reply,
+        is_confirmed: bool,
+    ) -> Result<()> {
+        if matches!(reply, Reply::Error(error) if error.starts_with("MOVED ") || error.starts_with("ASK "))
+        {
+            // A slot that moves is no sign of a loss. The primary gets another witness.
+            self.context.trouble.notify_one();
+            return Ok(());
+        }
+        let wait = question.answer(reply, is_confirmed, &self.context.settings.options)?;
+        self.is_witnessed.store(true, Ordering::Relaxed);
+        wait.map_or(Ok(()), |wait| Err(wait.error()))
+    }
+
+    /// Fails only if the connection does: renewals and releases need no witness.
+    async fn consult_witness(&self) -> Result<()> {
+        let Some(question) = self.question(Instant::now()) else { return Ok(()) };
+        let reply = self.main.send(vec![question.command(&self.asker(), false)]).await?.pop();
+        let _ = self.hear_witness(question, &reply.unwrap_or(Reply::Nil), !self.has_replicas());
+        Ok(())
     }
 
     pub(super) fn set_clock(&self, health: &Health) {
@@ -105,12 +163,12 @@ impl Session {
 
     /// The server's time by which a batch that is sent `now` will have been given up on.
     pub(super) fn not_after(&self, now: Instant) -> u64 {
-        let since_opening = micros(now - self.opened + REQUEST_LIMIT);
-        self.server_time.load(Ordering::Relaxed).saturating_add(since_opening)
+        self.server_time(now + REQUEST_LIMIT)
     }
 
-    pub(super) fn connections(&self) -> impl Iterator<Item = &dyn Connection> {
-        [&self.main].into_iter().chain(&self.confirming).map(|connection| &**connection)
+    /// What the server's clock shows at `moment`, at the least.
+    fn server_time(&self, moment: Instant) -> u64 {
+        self.server_time.load(Ordering::Relaxed).saturating_add(micros(moment - self.opened))
     }
 }
 

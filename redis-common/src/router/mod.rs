@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::RwLock;
@@ -16,9 +17,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::releases::Releases;
 use crate::context::Context;
-use crate::node::Node;
+use crate::node::{Node, Shard};
 use crate::settings::Address;
 use crate::topology::Primary;
+use crate::witness::Witness;
 
 /// The least time between two looks at the topology, however much trouble there is.
 const REFRESH_GAP: Duration = Duration::from_millis(100);
@@ -38,6 +40,8 @@ struct Routes {
     primaries: BTreeMap<Address, Arc<Node>>,
     /// Nodes that serve no slot yet, as far as is known, and when each was last used.
     guests: BTreeMap<Address, (Arc<Node>, Instant)>,
+    /// By slot, so that a primary's successor is held to what was known of it.
+    witnesses: BTreeMap<u16, Arc<Witness>>,
 }
 
 impl Router {
@@ -65,7 +69,7 @@ impl Router {
         }
         let known =
             routes.guests.remove(address).map(|(node, _)| node).filter(|node| !node.has_ended());
-        let node = known.unwrap_or_else(|| Node::spawn(&self.context, address, 0));
+        let node = known.unwrap_or_else(|| Node::spawn(&self.context, address, Shard::default()));
         routes.guests.insert(address.clone(), (node.clone(), Instant::now()));
         node
     }
@@ -75,8 +79,14 @@ impl Router {
         self.routes.read().primaries.keys().cloned().collect()
     }
 
+    /// One slot of each primary that locks can be on.
+    pub(crate) fn witness_slots(&self) -> Vec<u16> {
+        self.routes.read().witnesses.keys().copied().collect()
+    }
+
     pub(crate) async fn refresh(&self) -> Result<()> {
-        let primaries = self.context.topology.locate().await?;
+        let wants_vouching = self.context.wants_vouching.swap(false, Ordering::Relaxed);
+        let primaries = self.context.topology.locate(wants_vouching).await?;
         let former = self.adopt(primaries);
         if !former.is_empty() {
             former.values().for_each(|node| node.retire());
@@ -122,6 +132,7 @@ impl Router {
     fn adopt(&self, primaries: Vec<Primary>) -> BTreeMap<Address, Arc<Node>> {
         let mut routes = self.routes.write();
         let mut former = mem::take(&mut routes.primaries);
+        let (keys, mut witnesses) = (&self.context.keys, mem::take(&mut routes.witnesses));
         routes.slots.clear();
         for Primary { address, slots, replicas } in primaries {
             let is_running = former.get(&address).is_some_and(|node| !node.has_ended());
@@ -134,7 +145,22 @@ impl Router {
                     .map(|(node, _)| node)
                     .filter(|node| !node.has_ended())
             };
-            let node = known.unwrap_or_else(|| Node::spawn(&self.context, &address, replicas));
+            let witness = keys.witness_slot(&slots).map(|slot| {
+                let new = || Arc::new(Witness::new(slot, keys.witness(slot)));
+                routes
+                    .witnesses
+                    .entry(slot)
+                    .or_insert(witnesses.remove(&slot).unwrap_or_else(new))
+                    .clone()
+            });
+            let shard = Shard { witness, replicas };
+            let node = match known {
+                Some(node) => {
+                    node.update(shard);
+                    node
+                }
+                None => Node::spawn(&self.context, &address, shard),
+            };
             routes.slots.extend(slots.into_iter().map(|slots| (slots, node.clone())));
             routes.primaries.insert(address, node);
         }

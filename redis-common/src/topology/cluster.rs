@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 use tenure_core::{Error, Result};
+use tokio::time::Instant;
 
-use super::{Peers, Primary};
+use super::{Peers, Primary, ReplicaReport};
 use crate::settings::Address;
 use crate::transport::{Command, Reply};
 
@@ -20,7 +21,6 @@ pub(super) struct Cluster {
 #[derive(Default)]
 struct Known {
     nodes: BTreeSet<Address>,
-    primaries: Vec<Address>,
     /// Those that answered last time. They are kept, and so are the connections to them.
     advisers: Vec<Address>,
 }
@@ -29,9 +29,12 @@ struct Known {
 struct View {
     adviser: Address,
     /// The highest epoch that it has heard of.
-    epoch: u64,
+    epoch: usize,
     primaries: Vec<Primary>,
     nodes: BTreeSet<Address>,
+    /// How many more nodes it knows of. `CLUSTER SLOTS` leaves out a replica that has failed or has
+    /// not been heard to replicate, so each of these may be any primary's.
+    unlisted: usize,
 }
 
 impl Cluster {
@@ -39,26 +42,21 @@ impl Cluster {
         Self { seeds: seeds.to_vec(), known: Mutex::default() }
     }
 
-    pub(super) async fn locate(&self, peers: &Peers) -> Result<Vec<Primary>> {
-        let advisers = self.choose_advisers();
-        peers.hang_up_except(&advisers);
-        let views = views(peers, &advisers).await;
-        let mut known = self.known.lock();
-        known.advisers = views.iter().flatten().map(|view| view.adviser.clone()).collect();
+    pub(super) async fn locate(&self, peers: &Peers, wants_vouching: bool) -> Result<Vec<Primary>> {
+        let mut asked = self.choose_advisers();
+        let views = views(peers, &asked, 1).await;
+        self.known.lock().advisers =
+            views.iter().flatten().map(|view| view.adviser.clone()).collect();
         let latest = views?.into_iter().max_by_key(|view| view.epoch);
-        let latest = latest.ok_or_else(|| Reply::Nil.unexpected())?;
-        known.primaries = latest.primaries.iter().map(|primary| primary.address.clone()).collect();
-        known.nodes = latest.nodes;
-        Ok(latest.primaries)
-    }
-
-    /// It takes a majority of the primaries to depose one, so a majority must see it in office.
-    pub(super) async fn vouches_for(&self, peers: &Peers, address: &Address) -> bool {
-        let primaries = self.known.lock().primaries.clone();
-        let views = views(peers, &primaries).await.unwrap_or_default();
-        let sees_it =
-            |view: &View| view.primaries.iter().any(|primary| primary.address == *address);
-        views.len() > primaries.len() / 2 && views.iter().all(sees_it)
+        let View { mut primaries, nodes, unlisted, .. } =
+            latest.ok_or_else(|| Reply::Nil.unexpected())?;
+        self.known.lock().nodes = nodes;
+        if wants_vouching || unlisted > 0 {
+            vouch(peers, &mut primaries).await;
+            asked.extend(primaries.iter().map(|primary| primary.address.clone()));
+        }
+        peers.hang_up_except(&asked);
+        Ok(primaries)
     }
 
     /// All the seeds if nobody has answered, and otherwise those who did, topped up at random.
@@ -76,9 +74,23 @@ impl Cluster {
     }
 }
 
-async fn views(peers: &Peers, advisers: &[Address]) -> Result<Vec<View>> {
+/// It takes a majority of the primaries to depose one, so a majority must see it in office.
+async fn vouch(peers: &Peers, primaries: &mut [Primary]) {
+    let voters: Vec<_> = primaries.iter().map(|primary| primary.address.clone()).collect();
+    let (asked, majority) = (Instant::now(), voters.len() / 2 + 1);
+    let views = views(peers, &voters, majority).await.unwrap_or_default();
+    for Primary { address, replicas, .. } in primaries {
+        let sees_it = |view: &View| view.primaries.iter().any(|each| each.address == *address);
+        if let Some(report) = replicas {
+            report.vouched =
+                (views.len() >= majority && views.iter().all(sees_it)).then_some(asked);
+        }
+    }
+}
+
+async fn views(peers: &Peers, advisers: &[Address], enough: usize) -> Result<Vec<View>> {
     let questions = ["INFO", "SLOTS"].map(|question| Command::new("CLUSTER", [question]));
-    let views = peers.canvass(advisers, &questions, |adviser, replies| match replies {
+    let views = peers.canvass(advisers, enough, &questions, |adviser, replies| match replies {
         [_, Reply::Array(ranges)] if ranges.is_empty() => {
             Err(Error::unavailable("no slot is served"))
         }
@@ -100,8 +112,9 @@ fn view(adviser: &Address, info: &Reply, ranges: &[Reply]) -> Option<View> {
         let [first, last, servers @ ..] = range.items() else { return None };
         let servers = servers.iter().map(address).collect::<Option<Vec<_>>>()?;
         let (address, replicas) = servers.split_first()?;
-        let primary =
-            Primary { address: address.clone(), slots: Vec::new(), replicas: replicas.len() };
+        let replicas =
+            Some(ReplicaReport { known: replicas.len(), live: replicas.len(), vouched: None });
+        let primary = Primary { address: address.clone(), slots: Vec::new(), replicas };
         primaries
             .entry(address.clone())
             .or_insert(primary)
@@ -109,12 +122,19 @@ fn view(adviser: &Address, info: &Reply, ranges: &[Reply]) -> Option<View> {
             .push(first.number()?..=last.number()?);
         nodes.extend(servers);
     }
-    let mut lines = info.text().unwrap_or_default().lines();
-    let epoch = lines.find_map(|line| line.strip_prefix("cluster_current_epoch:")?.parse().ok());
+    let number = |name: &str| {
+        let mut lines = info.text().unwrap_or_default().lines();
+        lines.find_map(|line| line.strip_prefix(name)?.parse().ok()).unwrap_or(0_usize)
+    };
+    let unlisted = number("cluster_known_nodes:").saturating_sub(nodes.len());
+    for report in primaries.values_mut().flat_map(|primary| &mut primary.replicas) {
+        report.known += unlisted;
+    }
     Some(View {
         adviser: adviser.clone(),
-        epoch: epoch.unwrap_or(0),
+        epoch: number("cluster_current_epoch:"),
         primaries: primaries.into_values().collect(),
         nodes,
+        unlisted,
     })
 }

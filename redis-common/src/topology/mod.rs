@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_core::Result;
+use tokio::time::Instant;
 
 use self::cluster::Cluster;
 pub(crate) use self::peers::Peers;
 use self::sentinel::Sentinels;
-use crate::health::Health;
 use crate::keys::SLOTS;
 use crate::settings::{Address, Endpoint, Servers, Settings};
 use crate::transport::Transport;
@@ -23,12 +23,23 @@ use crate::transport::Transport;
 pub(crate) struct Primary {
     pub(crate) address: Address,
     pub(crate) slots: Vec<RangeInclusive<u16>>,
-    /// How many replicas others believe that it has.
-    pub(crate) replicas: usize,
+    /// `None` at a fixed address, where there is nobody to ask.
+    pub(crate) replicas: Option<ReplicaReport>,
+}
+
+/// What the Sentinels or the Cluster say of a primary's replicas.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ReplicaReport {
+    /// How many could be promoted, in whatever state they are.
+    pub(crate) known: usize,
+    /// How many are believed to follow it.
+    pub(crate) live: usize,
+    /// When a majority was asked, if it said that this is the primary.
+    pub(crate) vouched: Option<Instant>,
 }
 
 impl Primary {
-    fn of_everything(address: Address, replicas: usize) -> Self {
+    fn of_everything(address: Address, replicas: Option<ReplicaReport>) -> Self {
         Self { address, slots: vec![0..=SLOTS - 1], replicas }
     }
 }
@@ -68,11 +79,12 @@ impl Topology {
         Self { servers: Peers::new(transport, move |address| settings.endpoint(address)), source }
     }
 
-    pub(crate) async fn locate(&self) -> Result<Vec<Primary>> {
+    /// Also asks a majority to vouch for them if that is wanted, or if replicas seem to be missing.
+    pub(crate) async fn locate(&self, wants_vouching: bool) -> Result<Vec<Primary>> {
         match &self.source {
-            Source::Fixed(address) => Ok(vec![Primary::of_everything(address.clone(), 0)]),
-            Source::Sentinels(sentinels) => Ok(vec![sentinels.locate().await?]),
-            Source::Cluster(cluster) => cluster.locate(&self.servers).await,
+            Source::Fixed(address) => Ok(vec![Primary::of_everything(address.clone(), None)]),
+            Source::Sentinels(sentinels) => Ok(vec![sentinels.locate(wants_vouching).await?]),
+            Source::Cluster(cluster) => cluster.locate(&self.servers, wants_vouching).await,
         }
     }
 
@@ -82,24 +94,6 @@ impl Topology {
             Source::Fixed(_) => None,
             Source::Sentinels(_) => Some(Duration::from_secs(1)),
             Source::Cluster(_) => Some(Duration::from_secs(2)),
-        }
-    }
-
-    /// Whether someone other than our own session, which saw `health`, says that the server at
-    /// `address` is still the primary.
-    pub(crate) async fn vouches_for(&self, address: &Address, health: &Health) -> bool {
-        match &self.source {
-            Source::Sentinels(sentinels) => sentinels.vouch_for(address).await,
-            Source::Cluster(cluster) => cluster.vouches_for(&self.servers, address).await,
-            // A fresh connection, since the name may lead to another server by now.
-            Source::Fixed(_) => {
-                self.servers.hang_up(address);
-                let replies = self.servers.ask(address, Health::full_query()).await;
-                self.servers.hang_up(address);
-                replies.and_then(|replies| Health::read(&replies)).is_ok_and(|fresh| {
-                    fresh.check_primary().is_ok() && fresh.field("run_id") == health.field("run_id")
-                })
-            }
         }
     }
 }

@@ -15,8 +15,10 @@ use crate::explain::connect_error;
 use crate::settings::{Address, Endpoint};
 use crate::transport::{Command, Connection, Reply, Transport};
 
-/// How long the others are waited for once one has answered.
+/// How long the others are waited for once enough have answered.
 const STRAGGLER_PATIENCE: Duration = Duration::from_millis(250);
+/// The same, once some have but too few. The others may have yet to be connected to.
+const MAJORITY_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Peers {
     transport: Arc<dyn Transport>,
@@ -54,10 +56,12 @@ impl Peers {
             .map_err(|error| connect_error(&endpoint, error).context(address))
     }
 
-    /// Asks all at once, and returns what `read` makes of the prompt answers: at least one.
+    /// Asks all at once, and returns what `read` makes of the prompt answers: at least one, and
+    /// `enough` if they can be had.
     pub(super) async fn canvass<T>(
         &self,
         addresses: &[Address],
+        enough: usize,
         commands: &[Command],
         read: impl Fn(&Address, &[Reply]) -> Result<T>,
     ) -> Result<Vec<T>> {
@@ -73,16 +77,14 @@ impl Peers {
             {
                 Ok(answer) => {
                     answers.push(answer);
-                    limit = limit.min(Instant::now() + STRAGGLER_PATIENCE);
+                    let patience =
+                        if answers.len() < enough { MAJORITY_PATIENCE } else { STRAGGLER_PATIENCE };
+                    limit = limit.min(Instant::now() + patience);
                 }
                 Err(error) => failure = error,
             }
         }
         if answers.is_empty() { Err(failure.without_effect()) } else { Ok(answers) }
-    }
-
-    pub(super) fn hang_up(&self, address: &Address) {
-        self.idle.lock().remove(address);
     }
 
     pub(super) fn hang_up_except(&self, addresses: &[Address]) {

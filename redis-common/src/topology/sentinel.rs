@@ -1,8 +1,12 @@
 //! Asking Sentinels which server is the primary.
 
-use tenure_core::{Error, Result};
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Peers, Primary};
+use tenure_core::{Error, Result};
+use tokio::time::Instant;
+
+use super::{Peers, Primary, ReplicaReport};
 use crate::settings::Address;
 use crate::transport::{Command, Reply};
 
@@ -10,91 +14,140 @@ pub(super) struct Sentinels {
     peers: Peers,
     addresses: Vec<Address>,
     name: String,
+    /// That of the primary which was last named.
+    epoch: AtomicU64,
 }
 
 /// What one Sentinel believes.
 struct View {
-    primary: Primary,
+    /// Tells it from the others, under whichever address it was asked.
+    id: String,
+    /// How many Sentinels there are.
+    group_size: usize,
+    /// The ids and addresses of the others.
+    others: Vec<(String, Address)>,
+    primary: Address,
+    known_replicas: usize,
+    live_replicas: usize,
     /// Rises with each failover.
     epoch: u64,
-    is_in_doubt: bool,
-    /// It can reach enough others to fail over, so it is not cut off with the primary.
-    has_quorum: bool,
+    reaches_primary: bool,
+    expects_failover: bool,
 }
 
 impl Sentinels {
     pub(super) fn new(peers: Peers, addresses: &[Address], name: &str) -> Self {
-        Self { peers, addresses: addresses.to_vec(), name: name.to_owned() }
+        Self { peers, addresses: addresses.to_vec(), name: name.to_owned(), epoch: 0.into() }
     }
 
-    /// The Sentinel that leads a failover knows first, so the highest epoch wins. Of equals, the one
-    /// that counts the most replicas does: too many delay a grant, and too few can lose one.
-    pub(super) async fn locate(&self) -> Result<Primary> {
-        let views = self.views().await?.into_iter();
-        let latest = views.max_by_key(|view| (view.epoch, view.primary.replicas));
-        latest.map(|view| view.primary).ok_or_else(|| Reply::Nil.unexpected())
+    pub(super) async fn locate(&self, wants_vouching: bool) -> Result<Primary> {
+        let (asked, last_epoch) = (Instant::now(), self.epoch.load(Ordering::Relaxed));
+        let mut views = self.views(&self.addresses, 1).await?;
+        let first = latest(&views)?;
+        let is_in_question = wants_vouching
+            || first.known_replicas > first.live_replicas
+            || first.epoch < last_epoch;
+        if is_in_question && !is_vouched(&views, first) {
+            // The URL need not name them all.
+            let others =
+                first.others.iter().filter(|(id, _)| views.iter().all(|view| view.id != *id));
+            let others: Vec<_> = others.map(|(_, address)| address.clone()).collect();
+            let lacking = (first.group_size / 2 + 1).saturating_sub(views.len());
+            views.extend(self.views(&others, lacking).await.unwrap_or_default());
+        }
+
+        let latest = latest(&views)?;
+        let vouched = is_vouched(&views, latest).then_some(asked);
+        if latest.epoch < last_epoch && vouched.is_none() {
+            return Err(Error::unavailable("the Sentinels that answer have missed a failover"));
+        }
+        self.epoch.store(latest.epoch, Ordering::Relaxed);
+        let current = views.iter().filter(|view| view.epoch == latest.epoch);
+        let known = current.map(|view| view.known_replicas).max().unwrap_or(0);
+        let report = ReplicaReport { known, live: latest.live_replicas, vouched };
+        Ok(Primary::of_everything(latest.primary.clone(), Some(report)))
     }
 
-    pub(super) async fn vouch_for(&self, address: &Address) -> bool {
-        let views = self.views().await.unwrap_or_default();
-        views.iter().any(|view| view.has_quorum)
-            && views.iter().all(|view| view.primary.address == *address && !view.is_in_doubt)
-    }
-
-    async fn views(&self) -> Result<Vec<View>> {
+    /// These are all in the ACL that Redis recommends for a Sentinel's clients.
+    async fn views(&self, addresses: &[Address], enough: usize) -> Result<Vec<View>> {
         // The epoch is read before the address, so that a new epoch never comes with an old address.
-        let questions = ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS", "CKQUORUM"]
+        let questions = ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS", "SENTINELS"]
             .map(|question| Command::new("SENTINEL", [question, &self.name]));
-        let views = self.peers.canvass(&self.addresses, &questions, |sentinel, replies| {
+        let questions = [&questions[..], &[Command::new("SENTINEL", ["MYID"])]].concat();
+        let views = self.peers.canvass(addresses, enough, &questions, |sentinel, replies| {
             view(sentinel, replies).ok_or_else(|| match replies.first() {
                 Some(Reply::Error(error)) if error.contains("No such master") => {
                     Error::unavailable(format!("it knows no primary named {:?}", self.name))
                 }
-                reply => reply.unwrap_or(&Reply::Nil).unexpected(),
+                _ => {
+                    let denial = replies.iter().find(|reply| matches!(reply, Reply::Error(_)));
+                    denial.unwrap_or(&Reply::Nil).unexpected()
+                }
             })
         });
         views.await.map_err(|error| error.context("no Sentinel names the primary"))
     }
 }
 
+/// The Sentinel that leads a failover knows first, so the highest epoch wins. Of equals, the one that
+/// counts the most replicas does: too many delay a grant, and too few can lose one.
+fn latest(views: &[View]) -> Result<&View> {
+    let latest = views.iter().max_by_key(|view| (view.epoch, view.live_replicas));
+    latest.ok_or_else(|| Reply::Nil.unexpected())
+}
+
+/// It takes a majority of the Sentinels to fail over, so a majority must reach the primary.
+fn is_vouched(views: &[View], latest: &View) -> bool {
+    let current = || views.iter().filter(|view| view.primary == latest.primary);
+    let in_favour = current().filter(|view| view.reaches_primary).map(|view| &view.id);
+    let group_size = views.iter().map(|view| view.group_size).max().unwrap_or(0);
+    in_favour.collect::<BTreeSet<_>>().len() > group_size / 2
+        && !current().any(|view| view.expects_failover)
+}
+
 fn view(sentinel: &Address, replies: &[Reply]) -> Option<View> {
-    let [primary, address, replicas, quorum] = replies else { return None };
+    let [primary, address, replicas, others, id] = replies else { return None };
     let [host, port] = address.items() else { return None };
     let address = sentinel.peer(host.text()?, port.number()?);
     let has_flag = |server: &Reply, flags: &[&str]| {
-        let set = field(server, "flags").and_then(Reply::text).unwrap_or_default();
+        let set = server.field("flags").and_then(Reply::text).unwrap_or_default();
         set.split(',').any(|flag| flags.contains(&flag))
     };
     // `disconnected` says nothing of a replica: its promotion cuts the Sentinels' connections to it.
     let is_live = |replica: &&Reply| {
-        field(replica, "master-link-status").and_then(Reply::text) == Some("ok")
+        replica.field("master-link-status").and_then(Reply::text) == Some("ok")
             && !has_flag(replica, &["s_down"])
             && server_address(sentinel, replica).as_ref() != Some(&address)
     };
-    // Once a replica has been promoted, the flags are still those of the old primary.
-    let is_flagged = |flags: &[&str]| {
-        has_flag(primary, flags) && server_address(sentinel, primary).as_ref() == Some(&address)
-    };
-    let replicas = match is_flagged(&["failover_in_progress"]) {
-        // Any of them may be the one that has left to take over.
-        true => replicas.items().len(),
-        false => replicas.items().iter().filter(is_live).count(),
+    // Once a replica has been promoted, the record is still that of the old primary for a while.
+    let is_promoted = server_address(sentinel, primary).as_ref() != Some(&address);
+    let is_flagged = |flags: &[&str]| has_flag(primary, flags) && !is_promoted;
+    let known_replicas =
+        primary.field("num-slaves")?.number::<usize>()?.saturating_sub(is_promoted.into());
+    let other = |other: &Reply| {
+        // Without its own id, a Sentinel that is also known by a name could be counted twice.
+        id.text()?;
+        Some((other.field("runid")?.text()?.to_owned(), server_address(sentinel, other)?))
     };
     Some(View {
-        epoch: field(primary, "config-epoch")?.number()?,
-        is_in_doubt: is_flagged(&["s_down", "o_down", "failover_in_progress"]),
-        has_quorum: !matches!(quorum, Reply::Error(_)),
-        primary: Primary::of_everything(address, replicas),
+        id: id.text().map_or_else(|| sentinel.to_string(), str::to_owned),
+        group_size: primary.field("num-other-sentinels")?.number::<usize>()?.saturating_add(1),
+        others: others.items().iter().filter_map(other).collect(),
+        known_replicas,
+        live_replicas: match is_flagged(&["failover_in_progress"]) {
+            // Any of them may be the one that has left to take over.
+            true => known_replicas,
+            false => replicas.items().iter().filter(is_live).count(),
+        },
+        epoch: primary.field("config-epoch")?.number()?,
+        reaches_primary: !is_flagged(&["s_down"]),
+        expects_failover: is_flagged(&["o_down", "failover_in_progress"]),
+        primary: address,
     })
 }
 
 fn server_address(sentinel: &Address, server: &Reply) -> Option<Address> {
-    Some(sentinel.peer(field(server, "ip")?.text()?, field(server, "port")?.number()?))
-}
-
-fn field<'a>(server: &'a Reply, name: &str) -> Option<&'a Reply> {
-    let (pairs, _) = server.items().as_chunks();
-    pairs.iter().find(|[key, _]| key.text() == Some(name)).map(|[_, value]| value)
+    Some(sentinel.peer(server.field("ip")?.text()?, server.field("port")?.number()?))
 }
 
 #[cfg(test)]
@@ -105,18 +158,36 @@ mod tests {
         Reply::Array(text.split(' ').map(|word| Reply::Bytes(word.to_owned().into())).collect())
     }
 
-    /// The replicas counted for a primary with these flags, one healthy replica and `other`.
-    fn count(flags: &str, other: &str) -> usize {
+    /// One Sentinel of three, for a primary with these flags, one healthy replica and `other`.
+    fn seen_by(id: &str, flags: &str, other: &str) -> View {
+        let counts = "config-epoch 0 num-slaves 2 num-other-sentinels 2";
         let replies = [
-            words(&format!("ip host port 1 config-epoch 0 flags {flags}")),
+            words(&format!("ip host port 1 {counts} flags {flags}")),
             words("host 1"),
             Reply::Array(vec![
                 words("ip host port 2 flags slave master-link-status ok"),
                 words(&format!("ip host port 3 {other}")),
             ]),
             Reply::Nil,
+            Reply::Bytes(id.to_owned().into()),
         ];
-        view(&Address::Tcp("host".into(), 4), &replies).unwrap().primary.replicas
+        view(&Address::Tcp("host".into(), 4), &replies).unwrap()
+    }
+
+    fn count(flags: &str, other: &str) -> usize {
+        seen_by("a", flags, other).live_replicas
+    }
+
+    #[test]
+    fn it_takes_a_majority_of_different_sentinels_to_vouch_and_one_failover_to_object() {
+        let vouch = |sentinels: &[(&str, &str)]| {
+            let views: Vec<_> =
+                sentinels.iter().map(|(id, flags)| seen_by(id, flags, "")).collect();
+            is_vouched(&views, &views[0])
+        };
+        assert!(vouch(&[("a", "master"), ("b", "master"), ("c", "master,s_down")]));
+        assert!(!vouch(&[("a", "master"), ("a", "master"), ("c", "master,s_down")]));
+        assert!(!vouch(&[("a", "master"), ("b", "master"), ("c", "master,failover_in_progress")]));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use tracing::subscriber::{DefaultGuard, NoSubscriber};
 use tracing::{Dispatch, Level};
 use tracing_subscriber::fmt::format::FmtSpan;
 
-pub(super) struct Log {
+pub(crate) struct Log {
     text: Text,
     _capturing: DefaultGuard,
 }
@@ -16,7 +16,7 @@ pub(super) struct Log {
 struct Text(Arc<Mutex<Vec<u8>>>);
 
 impl Log {
-    pub(super) fn capture() -> Self {
+    pub(crate) fn capture() -> Self {
         // With only one subscriber in the process, tracing lets the first thread that reaches an
         // event decide for good whether anyone wants it, and that may be another test's thread.
         static SECOND_SUBSCRIBER: LazyLock<Dispatch> =
@@ -35,7 +35,7 @@ impl Log {
         Self { text, _capturing: tracing::subscriber::set_default(subscriber) }
     }
 
-    pub(super) fn lines_with(&self, part: &str) -> Vec<String> {
+    pub(crate) fn lines_with(&self, part: &str) -> Vec<String> {
         let text = String::from_utf8(self.text.0.lock().unwrap().clone()).unwrap();
         text.lines().filter(|line| line.contains(part)).map(|line| line.trim().into()).collect()
     }
