@@ -33,10 +33,10 @@ Examples:
 #[derive(Parser)]
 #[command(name = "tenure", version, after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The Redis server, Sentinel group or Cluster that keeps the locks
-    #[arg(long, global = true, default_value = "redis://127.0.0.1/", display_order = 100)]
+    /// The Redis server, Sentinel group or Cluster that keeps the locks. There is no default
+    #[arg(long, global = true, display_order = 100)]
     #[arg(env = "TENURE_URL", hide_env_values = true, value_hint = ValueHint::Url)]
-    pub(crate) url: String,
+    pub(crate) url: Option<String>,
 
     #[command(subcommand)]
     pub(crate) action: Action,

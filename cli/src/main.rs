@@ -19,14 +19,15 @@ use crate::exit::Failure;
 
 fn main() {
     let Args { url, action } = Args::from_command_line();
+    let url = || server::required(url).unwrap_or_else(|failure| exit::with(Err(failure)));
     match action {
-        Action::Run(job) => run::run(&url, &job),
-        Action::Status { name, json } => exit::after(oversee::status(&url, &name, json)),
+        Action::Run(job) => run::run(&url(), &job),
+        Action::Status { name, json } => exit::after(oversee::status(&url(), &name, json)),
         Action::List { prefix, watch, json } => {
-            exit::after(oversee::list(&url, &prefix.unwrap_or_default(), watch, json))
+            exit::after(oversee::list(&url(), &prefix.unwrap_or_default(), watch, json))
         }
-        Action::Break { name, now } => exit::after(oversee::force_release(&url, &name, now)),
-        Action::Doctor { strict } => exit::after(doctor::examine(&url, strict)),
+        Action::Break { name, now } => exit::after(oversee::force_release(&url(), &name, now)),
+        Action::Doctor { strict } => exit::after(doctor::examine(&url(), strict)),
         Action::Completions { shell } => exit::with(print_completions(shell)),
     }
 }

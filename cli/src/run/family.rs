@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait, waitpid};
 
-use super::processes;
+use super::processes::{self, Process};
 use super::schedule::LONGEST_NAP;
 use crate::text;
 
@@ -22,6 +22,7 @@ pub(super) struct Adoption(Family);
 
 impl Adoption {
     pub(super) fn begin() -> io::Result<Self> {
+        processes::check_readable()?;
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(getpid()))?;
         let mut family = Family::default();
@@ -88,15 +89,16 @@ impl Family {
     pub(super) fn members(&self) -> Vec<Pid> {
         let mut children = HashMap::<Pid, Vec<Pid>>::new();
         let mut members = Vec::from_iter(self.head);
-        for process in processes::all().unwrap_or_default() {
-            if Some(process.id) == self.head || self.strangers.contains(&process.id) {
+        for Process { id, parent } in processes::all().unwrap_or_default() {
+            let Some(parent) = parent else { continue };
+            if Some(id) == self.head || self.strangers.contains(&id) {
                 continue;
             }
-            let is_orphan = self.seen.contains(&process.id) && !self.seen.contains(&process.parent);
-            if is_orphan || process.parent == getpid() {
-                members.push(process.id);
+            let is_orphan = self.seen.contains(&id) && !self.seen.contains(&parent);
+            if is_orphan || parent == getpid() {
+                members.push(id);
             } else {
-                children.entry(process.parent).or_default().push(process.id);
+                children.entry(parent).or_default().push(id);
             }
         }
         let mut next = 0;

@@ -1,30 +1,52 @@
 //! The system's table of processes.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
-use rustix::process::Pid;
+use rustix::process::{Pid, getpid};
 
 pub(super) struct Process {
     pub(super) id: Pid,
-    pub(super) parent: Pid,
+    /// `None` for the first process of a PID namespace, and for one that was started from outside.
+    pub(super) parent: Option<Pid>,
 }
 
 pub(super) fn all() -> io::Result<Vec<Process>> {
     if cfg!(target_os = "linux") { from_proc() } else { from_ps() }
 }
 
+/// Fails unless the table can be read, and is about the processes that this one can signal.
+pub(super) fn check_readable() -> io::Result<()> {
+    let shows_us = || -> io::Result<bool> {
+        if !cfg!(target_os = "linux") {
+            return Ok(from_ps()?.iter().any(|process| process.id == getpid()));
+        }
+        // Cheaper than reading all of it. The /proc of another PID namespace has other numbers.
+        fs::read_dir("/proc")?;
+        Ok(from_stat(Path::new("/proc/self")).is_some_and(|process| process.id == getpid()))
+    };
+    if shows_us().unwrap_or(false) {
+        return Ok(());
+    }
+    let table = if cfg!(target_os = "linux") { "/proc" } else { "/bin/ps" };
+    Err(io::Error::other(format!(
+        "{table} does not show this process, so the command's children could outlive the lock"
+    )))
+}
+
 fn from_proc() -> io::Result<Vec<Process>> {
     let entries = fs::read_dir("/proc")?.flatten();
-    let processes = entries.filter_map(|entry| {
-        let id = pid(entry.file_name().to_str()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // `id (name) state parent ...`, where the name may hold any bytes.
-        let stat = String::from_utf8_lossy(&stat);
-        let parent = pid(stat.rsplit_once(')')?.1.split_whitespace().nth(1)?)?;
-        Some(Process { id, parent })
-    });
-    Ok(processes.collect())
+    let numbered = entries.filter(|entry| entry.file_name().to_str().and_then(pid).is_some());
+    Ok(numbered.filter_map(|entry| from_stat(&entry.path())).collect())
+}
+
+fn from_stat(directory: &Path) -> Option<Process> {
+    let stat = fs::read(directory.join("stat")).ok()?;
+    // `id (name) state parent ...`, where the name may hold any bytes.
+    let stat = String::from_utf8_lossy(&stat);
+    let parent = stat.rsplit_once(')')?.1.split_whitespace().nth(1)?;
+    Some(Process { id: pid(stat.split(' ').next()?)?, parent: pid(parent) })
 }
 
 fn from_ps() -> io::Result<Vec<Process>> {
@@ -38,7 +60,7 @@ fn from_ps() -> io::Result<Vec<Process>> {
     let table = String::from_utf8_lossy(&table);
     let processes = table.lines().filter_map(|line| {
         let mut fields = line.split_whitespace();
-        Some(Process { id: pid(fields.next()?)?, parent: pid(fields.next()?)? })
+        Some(Process { id: pid(fields.next()?)?, parent: pid(fields.next()?) })
     });
     Ok(processes.filter(|process| process.id != itself).collect())
 }

@@ -14,8 +14,8 @@ use crate::args::Job;
 use crate::exit::{self, Failure};
 use crate::{server, text};
 
-/// What connecting is given, however short the timeout.
-const LEAST_TIME_TO_CONNECT: Duration = Duration::from_secs(1);
+/// What connecting is given, however short the timeout. A new server takes a second of it.
+const LEAST_TIME_TO_CONNECT: Duration = Duration::from_secs(2);
 
 pub(super) enum Turn {
     Granted(Locks, Guard),

@@ -46,7 +46,7 @@ impl Fixture {
         without_grace(&self.server.url())
     }
 
-    /// Every process that a test starts is told of this server, so none tries the default address.
+    /// Every process that a test starts is told of this server.
     pub(crate) fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.env("TENURE_URL", self.url()).env("TENURE", BINARY);

@@ -202,3 +202,25 @@ mod leftovers {
         fixture.await_file("finished");
     }
 }
+
+/// This needs `unshare`, and the right to make a user namespace.
+#[cfg(target_os = "linux")]
+#[test]
+fn it_refuses_to_start_where_it_could_not_find_the_commands_children() {
+    let fixture = Fixture::new();
+    for client in ["redis-rs", "fred"] {
+        let job = format!("$TENURE run --url \"$TENURE_URL&client={client}\" x -- touch ran");
+        // /proc is empty, or it is that of another PID namespace.
+        for (flags, prepare) in [("--mount", "mount -t tmpfs none /proc"), ("--pid --fork", ":")] {
+            let script = format!("unshare --map-root-user {flags} sh -c '{prepare} && {job}'");
+            fixture.shell(&script).exits(71).complains("/proc");
+        }
+    }
+    assert!(!fixture.has("ran"));
+}
+
+#[test]
+fn a_short_timeout_outlasts_the_grace_of_a_new_server() {
+    let fixture = Fixture::new();
+    fixture.tenure(&format!("run --url {} -w 500ms x -- true", fixture.server.url())).exits(0);
+}

@@ -2,12 +2,12 @@
 
 use tenure_testbed::RedisServer;
 
-use crate::fixture::Fixture;
+use crate::fixture::{BINARY, Fixture};
 
 #[test]
-fn help_has_examples_the_default_server_and_the_risk_of_breaking_now() {
+fn help_has_examples_and_the_risk_of_breaking_now() {
     let fixture = Fixture::new();
-    fixture.tenure("--help").exits(0).prints("Examples:").prints("[default: redis://127.0.0.1/]");
+    fixture.tenure("--help").exits(0).prints("Examples:").prints("TENURE_URL");
     fixture.tenure("run --help").exits(0).prints("Examples:").prints("TENURE_FENCE");
     fixture.tenure("break --help").exits(0).prints("two holders: one that is still alive");
 }
@@ -42,6 +42,21 @@ fn bad_usage_exits_2_and_runs_nothing() {
         fixture.tenure(words).exits(2).complains(complaint);
     }
     assert!(!fixture.has("ran"));
+}
+
+#[test]
+fn there_is_no_default_server() {
+    let fixture = Fixture::new();
+    for words in ["run x -- touch ran", "status x", "list", "break x", "doctor"] {
+        let mut command = fixture.command(BINARY);
+        command.args(words.split(' '));
+        let empty = fixture.spawn(command.env("TENURE_URL", ""));
+        for running in [empty, fixture.spawn(command.env_remove("TENURE_URL"))] {
+            running.finish().exits(2).complains("--url").complains("TENURE_URL");
+        }
+    }
+    assert!(!fixture.has("ran"));
+    fixture.shell("unset TENURE_URL; $TENURE completions bash").exits(0);
 }
 
 #[test]
