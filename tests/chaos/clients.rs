@@ -19,6 +19,14 @@ impl Client {
         format!("{url}{}client={self}", if url.contains('?') { '&' } else { '?' })
     }
 
+    /// More than one URL make a quorum.
+    pub(crate) async fn connect(self, urls: &[String]) -> Result<Locks> {
+        match urls {
+            [url] => tenure::connect(self.url(url)).await,
+            _ => self.quorum(urls).await,
+        }
+    }
+
     pub(crate) async fn quorum(self, urls: &[String]) -> Result<Locks> {
         tenure::connect_quorum(urls.iter().map(|url| self.url(url))).await
     }

@@ -1,18 +1,19 @@
 //! Locks under faults: seeded chaos runs over several processes, and failovers staged one by one.
 //!
-//! Every test has both Redis clients on the same servers. The chaos runs, in `runs`, take seconds
-//! unless the environment asks for more:
+//! Every test has both Redis clients on the same servers. The chaos runs, in `runs` and `disasters`,
+//! are short unless the environment asks for more:
 //!
 //! | variable | meaning | default |
 //! | --- | --- | --- |
 //! | `TENURE_CHAOS_FAULTS` | how many faults of each kind a run injects | 1 |
+//! | `TENURE_CHAOS_KIND` | the one kind to inject, as a run's report names it | all |
 //! | `TENURE_CHAOS_GRANTS` | how many grants each client must get before a run ends | 100 |
 //! | `TENURE_SEED` | the seed of the faults and of the workers' choices | random, printed |
 //!
 //! ```sh
 //! TENURE_CHAOS_FAULTS=15 TENURE_CHAOS_GRANTS=200000 \
 //!     cargo test --all-features --test chaos runs::one_server -- --nocapture
-//! TENURE_CHAOS_FAULTS=20 cargo test --all-features --test chaos runs::sentinel -- --nocapture
+//! TENURE_CHAOS_FAULTS=20 cargo test --all-features --test chaos disasters::sentinel -- --nocapture
 //! ```
 //!
 //! A run prints each client's grants and its longest pause for each kind of fault. One that fails
@@ -21,6 +22,10 @@
 
 mod clients;
 mod cluster;
+mod deployment;
+mod disasters;
+mod forgetting;
+mod partitions;
 mod quorum;
 mod replicas;
 mod run;

@@ -1,10 +1,11 @@
-//! A quorum of five servers that loses one after another.
+//! A quorum whose members fail, or restart empty.
 
 use tenure::ErrorKind;
-use tenure_testbed::{Proxy, RedisServer};
-use tokio::time::{Instant, timeout};
+use tenure_testbed::{Host, Partition, Proxy, RedisServer};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::clients::CLIENTS;
+use crate::deployment::{Deployment, HOLDER, Topology};
 use crate::users::{SECOND, SOON, User, Users, assert_unavailable};
 
 /// Passes a lock back and forth, in less time than a slow member's delay for each grant.
@@ -71,4 +72,49 @@ async fn a_process_starts_while_a_minority_is_down_and_uses_it_once_it_is_back()
 
     servers[0].restart();
     users.each(async |user| user.assert_still_holds(user.take("b").await).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_on_a_bare_majority_is_told_first_when_a_member_of_it_restarts_empty() {
+    let deployment = Deployment::start(Topology::Quorum);
+    // With no pause, only the quorum's own count of its members can tell the holder.
+    let (users, members) = (deployment.users("loss_pause=0").await, deployment.servers());
+    let _unreachable = Partition::between(&[HOLDER], &[Host::Server(members[2])]);
+    let held = users.each(async |user| user.take("a").await).await;
+
+    members[1].restart();
+    let follow = async |user: &User, guard: tenure::Guard| {
+        let next = user.rival.lock(user.name("a")).timeout(SOON).await.unwrap();
+        assert!(!guard.is_held() && next.fence() > guard.fence(), "{guard:?}, {next:?}");
+    };
+    users.each_with(held, follow).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn holders_outlast_a_rolling_restart_that_pauses_every_member() {
+    let (deployment, lease) = (Deployment::start(Topology::Quorum), 2 * SECOND);
+    let users = deployment.users("").await;
+    let take = async |user: &User| {
+        let ticket = user.rival.lock("resumed").lease(lease).await.unwrap().detach();
+        [
+            user.locks.lock("exclusive").lease(lease).await.unwrap(),
+            user.locks.lock("shared").lease(lease).shared().await.unwrap(),
+            user.locks.resume(ticket).await.unwrap(),
+        ]
+    };
+    let held = users.each(take).await;
+
+    for member in deployment.servers() {
+        member.restart();
+        sleep(2 * lease).await;
+    }
+    let check = async |user: &User, guards: [tenure::Guard; 3]| {
+        for guard in guards {
+            let info = user.rival.inspect(guard.name()).await.unwrap().unwrap();
+            assert_eq!(info.holders()[0].fence, guard.fence());
+            guard.release().await.unwrap();
+        }
+        assert_unavailable(user.rival.lock("exclusive").timeout(SECOND).await, "loss_pause");
+    };
+    users.each_with(held, check).await;
 }

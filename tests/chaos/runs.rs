@@ -1,4 +1,5 @@
-//! The chaos runs: for each topology, what goes wrong with it.
+//! The chaos runs for everyday faults: of connections, of workers, and failovers that lose nothing.
+//! Those on replicas keep the default pause, so a pause without cause shows as a stuck lock.
 
 use std::time::Duration;
 
@@ -28,13 +29,12 @@ enum Mishap {
     ScriptFlush,
     KilledWorker,
     StoppedWorker,
-    EmptyRestart,
 }
 
 #[test]
 fn one_server() {
     use Mishap::*;
-    // Faults outlast the brisk lease, and the slow lease outlasts the grace after a restart.
+    // Faults outlast the brisk lease.
     const LONGEST_FAULT: Duration = Duration::from_millis(1200);
     let load = Load {
         brisk_lease: Duration::from_millis(400),
@@ -57,7 +57,6 @@ fn one_server() {
         ScriptFlush,
         KilledWorker,
         StoppedWorker,
-        EmptyRestart,
     ];
     run.suffer(&kinds, |run, kind| {
         let victim = run.rng.usize(..WORKERS);
@@ -78,12 +77,6 @@ fn one_server() {
             ScriptFlush => server.run(&["SCRIPT", "FLUSH"]),
             KilledWorker => run.kill(victim),
             StoppedWorker => run.workers[victim].signal(Signal::STOP),
-            // Never beside another fault: the promises hold across a restart only for holders that
-            // can reach the server again within the grace.
-            EmptyRestart => {
-                server.restart();
-                return Reach::Outage;
-            }
         }
         run.let_pass(LONGEST_FAULT);
         proxy.heal();
@@ -181,7 +174,8 @@ fn quorum_members_down() {
     };
     let servers: Vec<_> = (0..5).map(|_| RedisServer::start()).collect();
     let proxies: Vec<_> = servers.iter().map(|server| Proxy::start(server.port())).collect();
-    let mut run = Run::start(load, |_| proxies.iter().map(Proxy::url).collect());
+    let url = |proxy: &Proxy| proxy.url() + "?loss_pause=1s";
+    let mut run = Run::start(load, |_| proxies.iter().map(url).collect());
     run.suffer(&[Minority::Frozen, Minority::CutOff, Minority::Killed], |run, kind| {
         let count = run.rng.usize(1..=2);
         let members = run.rng.choose_multiple(servers.iter().zip(&proxies), count);
@@ -197,7 +191,6 @@ fn quorum_members_down() {
             match kind {
                 Minority::Frozen => server.resume(),
                 Minority::CutOff => proxy.heal(),
-                // It comes back empty, and its grace outlasts the leases that it has forgotten.
                 Minority::Killed => server.restart(),
             }
         }

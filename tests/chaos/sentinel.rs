@@ -4,22 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fred::prelude::{Config, Server, ServerConfig};
-use tenure::Locks;
 use tenure::fred::FredBackend;
+use tenure::{ErrorKind, Guard, Locks};
 use tenure_testbed::{RedisServer, Sentinel, eventually};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
 use crate::clients::CLIENTS;
-use crate::users::{SECOND, SOON, Users, assert_unavailable, has_lock};
+use crate::users::{SECOND, SOON, User, Users, assert_unavailable, has_lock, is_primary};
 
 /// Clients ask the Sentinels every second. The rest is for a slow machine, and still well short of
 /// the 10 s after which the Sentinels would demote the old primary and cut its clients off.
 const FOLLOWING: Duration = Duration::from_secs(5);
-
-fn is_primary(server: &RedisServer) -> bool {
-    server.info::<String>("role") == "master"
-}
 
 async fn assert_follow(users: &Users, primary: &RedisServer) {
     let agreed = Instant::now();
@@ -51,6 +47,32 @@ async fn clients_leave_a_deposed_primary_that_still_takes_writes() {
     assert_follow(&users, group.failover()).await;
     assert!(is_primary(old), "the Sentinels demoted it before the clients left");
     users.each_with(held, async |user, guard| user.assert_still_holds(guard).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_primary_that_may_evict_renews_and_releases_but_grants_nothing_until_it_is_fixed() {
+    let group = Sentinel::start(1);
+    let (users, heir) = (Users::connect(&group.url()).await, group.replicas()[0]);
+    heir.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
+    heir.run(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+    let held = users.each(async |user| user.take("held").await).await;
+
+    group.primary().kill();
+    group.wait_until_settled();
+    let finish = async |user: &User, guard: Guard| {
+        guard.extend(2 * SOON).await.unwrap();
+        guard.release().await.unwrap();
+        assert!(!has_lock(heir, &user.name("held")));
+        let refused = user.locks.lock(user.name("new")).timeout(SOON).await.unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::Unsupported, "{refused}");
+    };
+    users.each_with(held, finish).await;
+
+    heir.run(&["CONFIG", "SET", "maxmemory-policy", "noeviction"]);
+    for user in users.iter() {
+        eventually("it grants again", async || user.locks.lock(user.name("new")).await.is_ok())
+            .await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -28,8 +28,14 @@ impl Users {
     }
 
     pub(crate) async fn new(connect: impl AsyncFn(Client) -> Result<Locks>) -> Self {
+        Self::with_rivals(async |client, _| connect(client).await).await
+    }
+
+    /// `connect` is told whether it is for the rival.
+    pub(crate) async fn with_rivals(connect: impl AsyncFn(Client, bool) -> Result<Locks>) -> Self {
         let user = async |client| {
-            let (locks, rival) = tokio::try_join!(connect(client), connect(client)).unwrap();
+            let (locks, rival) =
+                tokio::try_join!(connect(client, false), connect(client, true)).unwrap();
             User { client, locks, rival }
         };
         Self(join_all(CLIENTS.map(user)).await)
@@ -80,6 +86,10 @@ pub(crate) fn key(name: &str) -> String {
 
 pub(crate) fn has_lock(server: &RedisServer, name: &str) -> bool {
     server.query(&["EXISTS", &key(name)])
+}
+
+pub(crate) fn is_primary(server: &RedisServer) -> bool {
+    server.info::<String>("role") == "master"
 }
 
 /// A counter of `INFO`, such as `cmdstat_wait` or `errorstat_ASK`.

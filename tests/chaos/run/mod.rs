@@ -47,10 +47,14 @@ pub(crate) struct Run {
 }
 
 /// Whether a fault leaves any worker able to get a lock.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(crate) enum Reach {
     Partial,
     Outage,
+    /// An outage, and then a server may grant nothing for this long.
+    Loss {
+        pause: Duration,
+    },
 }
 
 impl Run {
@@ -85,15 +89,21 @@ impl Run {
     ) {
         let rounds = setting("TENURE_CHAOS_FAULTS", 1);
         let grants = setting("TENURE_CHAOS_GRANTS", 100);
+        let only = setting("TENURE_CHAOS_KIND", String::new());
         let mut schedule = kinds.repeat(rounds);
+        schedule.retain(|kind| only.is_empty() || format!("{kind:?}") == only);
+        assert!(!schedule.is_empty(), "this run's faults are {kinds:?}");
         self.rng.shuffle(&mut schedule);
         for (done, &kind) in schedule.iter().enumerate() {
             self.let_pass(CALM);
             let start = now();
-            if strike(self, kind) == Reach::Outage {
-                self.outages.push(start..now());
+            match strike(self, kind) {
+                Reach::Partial => {}
+                Reach::Outage => self.outages.push(start..now()),
+                Reach::Loss { pause } => self.outages.push(start..now() + pause),
             }
             self.await_grants();
+            self.workers.drain(WORKERS..).for_each(Worker::dismiss);
             self.faults.entry(format!("{kind:?}")).or_default().push(start..now());
             while self.fewest_grants() < grants * (done + 1) / schedule.len() {
                 self.let_pass(CALM);
@@ -111,6 +121,13 @@ impl Run {
     pub(crate) fn kill(&mut self, number: usize) {
         self.workers[number].assert_alive();
         self.workers[number] = self.hire(number);
+    }
+
+    /// Starts one more process, which reaches the servers as worker `number` does. It stays until
+    /// the present fault is over.
+    pub(crate) fn add_newcomer(&mut self, number: usize) {
+        let newcomer = self.hire(number);
+        self.workers.push(newcomer);
     }
 
     /// Ends the run, fails on any violation, and gives the number of holds that ended in `Lost`.
@@ -132,7 +149,7 @@ impl Run {
             violations.iter().take(2).for_each(|each| println!("{}: {each}", lock_name(lock)));
         }
         println!("{count} violations in {:.0?}", span.end - span.start);
-        assert_eq!(count, 0, "the faults were {:#?}", self.faults);
+        assert_eq!(count, 0, "the faults were {:?}", self.faults);
         holds.iter().filter(|hold| hold.lost).count()
     }
 
@@ -151,7 +168,7 @@ impl Run {
     }
 
     /// Waits for every worker, so that one that never recovers cannot hide behind the others.
-    fn await_grants(&mut self) {
+    pub(crate) fn await_grants(&mut self) {
         let (since, known) = (now(), self.history.holds.len());
         wait_until("every worker has been granted every brisk lock again", || {
             self.workers.iter_mut().for_each(Worker::assert_alive);

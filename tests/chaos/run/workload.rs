@@ -69,7 +69,7 @@ async fn worker() {
 /// Ends only if a task panics.
 async fn work(orders: Orders) {
     let locks = loop {
-        match connect(orders.client, &orders.urls).await {
+        match orders.client.connect(&orders.urls).await {
             Ok(locks) => break locks,
             Err(error) => eprintln!("connecting: {error}"),
         }
@@ -85,13 +85,6 @@ async fn work(orders: Orders) {
         tasks.spawn(Task { client, locks, recorder, lock, load, rng: rng.fork() }.run());
     }
     tasks.join_next().await;
-}
-
-async fn connect(client: Client, urls: &[String]) -> Result<Locks> {
-    match urls {
-        [url] => tenure::connect(client.url(url)).await,
-        _ => client.quorum(urls).await,
-    }
 }
 
 struct Task {

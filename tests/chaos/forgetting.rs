@@ -1,0 +1,285 @@
+//! Servers that lose data, and servers that only seem to.
+//!
+//! The options are the defaults unless a test says otherwise, so a pause lasts 30 s.
+
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use tenure::Guard;
+use tenure_testbed::{Host, Partition, RedisServer, eventually};
+use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::deployment::{Deployment, HOLDER, RIVAL, Topology};
+use crate::users::{SECOND, SOON, User, Users, assert_unavailable, tally};
+
+/// On a Cluster, all the names of one test are on one primary.
+const NAME: &str = "{a}";
+const HOUR: Duration = Duration::from_secs(3600);
+/// An idle process looks at its server every 2 s.
+const IDLE_LOOK: Duration = Duration::from_secs(3);
+
+async fn take(user: &User) -> Guard {
+    user.take(NAME).await
+}
+
+/// Fails unless each rival is refused for longer than the grace, and is told why and for how long.
+async fn assert_paused(users: &Users) {
+    let ask = async |user: &User| user.rival.lock(user.name(NAME)).timeout(3 * SECOND).await;
+    for refused in users.each(ask).await {
+        assert_unavailable(refused, "s more, until the locks that it forgot have lapsed");
+    }
+}
+
+fn cut_off_holder(deployment: &Deployment) -> Partition {
+    Partition::between(&[HOLDER], &Host::servers(deployment.servers()))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flush_pauses_grants_at_once_and_holders_hear_of_it_within_a_second() {
+    for topology in [Topology::Single, Topology::Replicas, Topology::Cluster] {
+        let deployment = Deployment::start(topology);
+        let users = deployment.users("").await;
+        let held = users.each(take).await;
+
+        deployment.primary(NAME).run(&["FLUSHALL"]);
+        // The rest is for a slow machine, and far short of the first renewal.
+        let told = timeout(3 * SECOND, join_all(held.iter().map(Guard::lost)));
+        let (told, ()) = tokio::join!(told, assert_paused(&users));
+        told.unwrap_or_else(|_| panic!("{topology:?}: a holder was not told"));
+
+        let newcomers = deployment.users("").await;
+        let refused = newcomers.each(async |user| user.locks.try_lock(NAME).await).await;
+        refused.into_iter().for_each(|refused| assert_unavailable(refused, "loss_pause"));
+        if topology == Topology::Cluster {
+            users.each(async |user| user.take("{b}").await).await;
+        }
+    }
+}
+
+/// The rival has not looked since the flush, so only the answer to its own request can stop it.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flush_lets_nobody_in_beside_a_holder_that_is_cut_off() {
+    for topology in [Topology::Single, Topology::Cluster] {
+        let deployment = Deployment::start(topology);
+        let users = deployment.users("").await;
+        let held = users.each(take).await;
+        let _cut_off = cut_off_holder(&deployment);
+        deployment.primary(NAME).run(&["FLUSHALL"]);
+        assert_paused(&users).await;
+        assert!(held.iter().all(Guard::is_held));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_idle_process_pauses_an_empty_server_for_newcomers_while_the_holder_is_cut_off() {
+    let deployment = Deployment::start(Topology::Single);
+    let users = deployment.users("").await;
+    let held = users.each(take).await;
+    let _cut_off = cut_off_holder(&deployment);
+    deployment.primary(NAME).restart();
+
+    let newcomers = deployment.users_named(["new", "newer"], "").await;
+    assert_paused(&newcomers).await;
+    assert_paused(&users).await;
+    assert!(held.iter().all(Guard::is_held));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn lock_waits_out_a_pause_that_is_longer_than_it_would_wait_through_an_outage() {
+    let deployment = Deployment::start(Topology::Single);
+    let users = deployment.users("loss_pause=7s").await;
+    let take = async |user: &User| user.locks.lock(NAME).lease(7 * SECOND).await.unwrap();
+    let held = users.each(take).await;
+    let (_cut_off, lost) = (cut_off_holder(&deployment), Instant::now());
+    deployment.primary(NAME).restart();
+
+    let follow = async |user: &User, guard: Guard| {
+        let next = user.rival.lock(NAME).lease(SECOND).await.unwrap();
+        assert!(!guard.is_held() && next.fence() > guard.fence() && lost.elapsed() > 7 * SECOND);
+    };
+    users.each_with(held, follow).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_empty_primary_with_a_late_replica_is_paused_and_its_holders_hear_without_wait() {
+    for count in [1, 5000] {
+        let deployment = Deployment::start(Topology::Replicas);
+        let (users, primary) = (deployment.users("").await, deployment.primary(NAME));
+        let take_all = async |user: &User| {
+            let take = |number| user.locks.lock(format!("{number}")).lease(HOUR).into_future();
+            try_join_all((0..count).map(take)).await.unwrap()
+        };
+        let held = users.each(take_all).await;
+
+        let _late = deployment.part_from_partner(primary);
+        primary.restart();
+        let newcomers = async {
+            sleep(Duration::from_millis(600)).await;
+            assert_paused(&deployment.users_named(["new", "newer"], "").await).await;
+        };
+        let are_told = async || !held.iter().flatten().any(Guard::is_held);
+        tokio::join!(newcomers, eventually("every holder is told", are_told));
+        assert_eq!(tally(primary, "cmdstat_wait"), 0);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_grace_after_an_old_snapshot_starts_when_it_has_been_loaded() {
+    // 30 keys take 3 s, during which the server answers that it is loading.
+    let slow = RedisServer::builder()
+        .config("key-load-delay", 100_000)
+        .config("loading-process-events-interval-bytes", 1024)
+        .config("rdbcompression", "no");
+    let deployment = Deployment::start_with(Topology::Single, slow);
+    let (users, server) = (deployment.users("").await, deployment.primary(NAME));
+    (0..30).for_each(|key| server.run(&["SETRANGE", &key.to_string(), "2000", "x"]));
+    let snapshot = server.snapshot();
+    let held = users.each(take).await;
+
+    // Those who knew come a quarter of a second after the first newcomer.
+    let cut_off = Partition::between(&[HOLDER, RIVAL], &[Host::Server(server)]);
+    block_in_place(|| server.restart_as_primary(Some(&snapshot)));
+    let newcomers =
+        async { assert_paused(&deployment.users_named(["new", "newer"], "").await).await };
+    tokio::join!(newcomers, async {
+        sleep(SECOND / 4).await;
+        drop(cut_off);
+    });
+    assert!(!held.iter().any(Guard::is_held));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_process_that_only_watched_knows_an_old_snapshot() {
+    let without_info = RedisServer::builder().args(["--rename-command", "INFO", ""]);
+    for (topology, settings) in
+        [(Topology::Replicas, RedisServer::builder()), (Topology::Single, without_info)]
+    {
+        let deployment = Deployment::start_with(topology, settings);
+        let (users, primary) = (deployment.users("").await, deployment.primary(NAME));
+        let snapshot = primary.snapshot();
+        let held = users.each(take).await;
+        sleep(IDLE_LOOK).await;
+
+        let _cut_off = cut_off_holder(&deployment);
+        primary.restart_as_primary(Some(&snapshot));
+        assert_paused(&users).await;
+        assert!(held.iter().all(Guard::is_held));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn renewals_after_a_restart_do_not_hide_what_it_lost() {
+    let deployment = Deployment::start(Topology::Single);
+    let (users, server) = (deployment.users("").await, deployment.primary(NAME));
+    let survivors = deployment.users_named(["survivor", "other"], "").await;
+    let kept = survivors.each(async |user| user.take("kept").await).await;
+    let snapshot = server.snapshot();
+    let hosts = ["survivor", "other"].map(Host::Client);
+    let unaware = Partition::between(&hosts, &[Host::Server(server)]);
+    let _held = users.each(take).await;
+
+    let aware = Partition::between(&[HOLDER, RIVAL], &[Host::Server(server)]);
+    server.restart_as_primary(Some(&snapshot));
+    drop(unaware);
+    for guard in kept.iter().cycle().take(40) {
+        guard.extend(HOUR).await.unwrap();
+    }
+    drop(aware);
+    for user in users.iter() {
+        let is_paused = async || user.locks.lock("free").timeout(SECOND).await;
+        eventually("the pause has begun", async || {
+            is_paused().await.is_err_and(|error| error.to_string().contains("loss_pause"))
+        })
+        .await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stale_replica_that_is_promoted_is_paused_by_a_process_that_saw_more() {
+    for topology in [Topology::Sentinel, Topology::Cluster] {
+        let deployment = Deployment::start(topology);
+        let (users, primary) = (deployment.users("").await, deployment.primary(NAME));
+        let (heir, _parted) = (deployment.partner(primary), deployment.part_from_partner(primary));
+        let held = users.each(take).await;
+        users.each(async |user| user.rival.lock(user.name("{a}seen")).await.unwrap()).await;
+
+        let _cut_off = cut_off_holder(&deployment);
+        primary.kill();
+        deployment.await_failover(heir);
+        let ask = async |user: &User| user.rival.lock(user.name(NAME)).timeout(5 * SECOND).await;
+        users.each(ask).await.into_iter().for_each(|refused| assert_unavailable(refused, ""));
+        assert_paused(&users).await;
+        assert!(held.iter().all(Guard::is_held));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_first_start_costs_no_more_than_connecting() {
+    for topology in [Topology::Single, Topology::Cluster] {
+        let deployment = Deployment::start(topology);
+        let users = deployment.users("").await;
+        for name in ["{a}", "{b}", "{c}"] {
+            let take = async |user: &User| user.locks.lock(name).timeout(SECOND * 2 / 3).await;
+            users.each(take).await.into_iter().for_each(|guard| drop(guard.unwrap()));
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clean_restarts_start_no_pause_even_for_a_process_that_missed_one() {
+    let deployment = Deployment::start(Topology::Single);
+    let (users, server) = (deployment.users("").await, deployment.primary(NAME));
+    let held = users.each(take).await;
+    users.each(async |user| drop(user.rival.lock("other").await.unwrap())).await;
+
+    let absent = Partition::between(&[RIVAL], &[Host::Server(server)]);
+    for _ in 0..2 {
+        server.restart_cleanly();
+        users.each(async |user| user.take("next").await.release().await.unwrap()).await;
+    }
+    drop(absent);
+    users.each_with(held, async |user, guard| user.assert_still_holds(guard).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_process_that_learns_of_a_loss_after_the_pause_starts_no_other() {
+    let deployment = Deployment::start(Topology::Single);
+    let server = deployment.primary(NAME);
+    let late = deployment.users_named(["late", "late"], "loss_pause=4s").await;
+    let users = deployment.users("loss_pause=4s").await;
+    let absent = Partition::between(&[Host::Client("late")], &[Host::Server(server)]);
+    server.restart();
+    users.each(take).await;
+
+    drop(absent);
+    for user in late.iter() {
+        eventually("it is back", async || user.locks.inspect("any").await.is_ok()).await;
+        drop(user.locks.lock("any").timeout(2 * SECOND).await.unwrap());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_witness_whose_slot_moves_is_no_sign_of_a_loss() {
+    let deployment = Deployment::start(Topology::Cluster);
+    let Deployment::Cluster(cluster) = &deployment else { unreachable!() };
+    let users = deployment.users("").await;
+    let take_everywhere = async |user: &User| {
+        for name in ["{a}", "{b}", "{c}"] {
+            user.locks.lock(name).timeout(SOON).await.unwrap().release().await.unwrap();
+        }
+    };
+    let (home, away) = (cluster.owner(0), cluster.other_primary(0));
+    for target in [away, home] {
+        let moving = cluster.begin_move(0, target);
+        let witnesses = moving.keys_left();
+        assert_eq!(witnesses.len(), 2, "each client has its prefix");
+        witnesses.iter().for_each(|key| moving.move_key(key));
+        users.each(take_everywhere).await;
+        moving.finish();
+        users.each(take_everywhere).await;
+        // Every process has seen the new layout.
+        sleep(IDLE_LOOK).await;
+        users.each(take_everywhere).await;
+    }
+}

@@ -1,0 +1,103 @@
+//! A primary that has lost its replica: it goes on only while a majority says that it is the primary.
+
+use tenure::Guard;
+use tenure_testbed::{Cluster, Partition, RedisServer, eventually};
+use tokio::time::timeout;
+
+use crate::clients::CLIENTS;
+use crate::deployment::{Deployment, HOLDER, Topology};
+use crate::users::{SECOND, SOON, User, Users, assert_unavailable};
+
+/// What Redis's manual recommends for the clients of a Sentinel. It lacks `CKQUORUM`.
+const SENTINEL_ACL: &str = "ACL SETUSER app on >secret -@all +auth +client|getname +client|id \
+    +client|setname +command +hello +ping +role +sentinel|get-master-addr-by-name +sentinel|master \
+    +sentinel|myid +sentinel|replicas +sentinel|sentinels +sentinel|masters";
+
+/// Parts the primary of `name`, its minority and the holders from the other servers.
+fn isolate(deployment: &Deployment, name: &str) -> Partition {
+    let [mut minority, majority] = deployment.sides(deployment.primary(name));
+    minority.push(HOLDER);
+    Partition::between(&minority, &majority)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_process_gets_nothing_from_the_side_that_the_sentinels_have_left() {
+    let deployment = Deployment::start(Topology::Sentinel);
+    let Deployment::Sentinel(group) = &deployment else { unreachable!() };
+    let heir = group.replicas()[0];
+    let _partition = isolate(&deployment, "a");
+    deployment.await_failover(heir);
+    eventually("the old side has given up on its replica", async || {
+        let replicas: Vec<Vec<String>> =
+            group.sentinels()[0].query(&["SENTINEL", "REPLICAS", "locks"]);
+        replicas[0].iter().any(|word| word.contains("s_down"))
+    })
+    .await;
+
+    let users = deployment.users("").await;
+    users.each(async |user| user.rival.lock(user.name("a")).timeout(SOON).await.unwrap()).await;
+    let ask = async |user: &User| user.locks.lock(user.name("a")).timeout(5 * SECOND).await;
+    for refused in users.each(ask).await {
+        assert_unavailable(refused, "no majority");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_primary_that_went_on_alone_stops_when_it_loses_the_majority_too() {
+    let deployment = Deployment::start(Topology::Sentinel);
+    let users = deployment.users("").await;
+    let _parted = deployment.part_from_partner(deployment.primary("a"));
+    let take = async |user: &User| user.locks.lock("a").lease(3 * SECOND).timeout(SOON).await;
+    let held: Vec<Guard> = users.each(take).await.into_iter().map(Result::unwrap).collect();
+
+    let _partition = isolate(&deployment, "a");
+    for guard in held {
+        timeout(SOON, guard.lost()).await.expect("the old side goes on renewing");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_process_gets_nothing_from_an_isolated_primary_whose_replica_is_not_listed() {
+    // With nothing to replicate, not even pings, the replicas stay out of `CLUSTER SLOTS`. And the
+    // primary takes a minute to stop by itself.
+    let settings = RedisServer::builder().partitionable().config("repl-ping-replica-period", 3600);
+    let cluster = Cluster::start_with(settings.config("repl-timeout", 7200));
+    let primary = cluster.owner(cluster.slot_of("{a}"));
+    let replica = cluster.replica_of(primary);
+    primary.run(&["CONFIG", "SET", "cluster-node-timeout", "60000"]);
+    let slots = format!("{:?}", primary.query::<redis::Value>(&["CLUSTER", "SLOTS"]));
+    // Redis 6.2 lists every replica that has not failed.
+    let is_listed = slots.contains(&format!("int({})", replica.port()));
+    assert!(!is_listed || primary.info::<String>("redis_version").starts_with("6."), "{slots}");
+
+    let deployment = Deployment::Cluster(cluster);
+    let (primary, _partition) = (deployment.primary("{a}"), isolate(&deployment, "{a}"));
+    primary.run(&["CLIENT", "KILL", "TYPE", "replica"]);
+    let users = deployment.users_named(["holder", "holder"], "").await;
+    for refused in users.each(async |user| user.locks.lock("{a}").timeout(5 * SECOND).await).await {
+        assert_unavailable(refused, "replicas confirmed");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn locks_go_on_without_a_dead_replica_under_the_recommended_acl_and_with_one_sentinel_named()
+{
+    let group = tenure_testbed::Sentinel::start(1);
+    let acl: Vec<_> = SENTINEL_ACL.split_whitespace().collect();
+    group.sentinels().iter().for_each(|sentinel| sentinel.run(&acl));
+    let one = format!("redis+sentinel://{}/locks", group.sentinels()[0].address());
+    let urls = [group.url(), one].map(|url| url + "?sentinel_user=app&sentinel_password=secret");
+    let users = [Users::connect(&urls[0]).await, Users::connect(&urls[1]).await];
+    let held = users[0].each(async |user| user.take("held").await).await;
+
+    group.replicas()[0].kill();
+    for users in &users {
+        users.each(async |user| user.take("next").await.release().await.unwrap()).await;
+    }
+    users[0].each_with(held, async |user, guard| user.assert_still_holds(guard).await).await;
+    // By now the Sentinels know, so a new process need not wait to see for itself.
+    for (url, client) in urls.iter().flat_map(|url| CLIENTS.map(|client| (url, client))) {
+        let locks = tenure::connect(client.url(url)).await.unwrap();
+        locks.lock("new").timeout(SECOND * 3 / 2).await.unwrap().release().await.unwrap();
+    }
+}
