@@ -20,7 +20,8 @@ type Backend = Arc<dyn DistributedLock>;
 /// | `redis+cluster://h1:6379,h2:6379` | a Cluster | the same |
 /// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://` | those, over TLS | also `rustls` or `native-tls` |
 ///
-/// Options go in the query, as in `redis://host/?prefix=jobs:&client=fred`.
+/// Options go in the query, as in `redis://host/?prefix=jobs:&client=fred`. On a Redis that has just
+/// started, or with a prefix that is new to it, connecting takes a second.
 ///
 /// # Errors
 ///

@@ -19,7 +19,7 @@ use crate::{Error, Guard, Lease, Locks, Mode, Result};
 /// | kind | when |
 /// | --- | --- |
 /// | [`TimedOut`](crate::ErrorKind::TimedOut) | The lock was still busy at the [`timeout`](Self::timeout). |
-/// | [`Unavailable`](crate::ErrorKind::Unavailable) | The backend gave no answer for 5 s, or for a wait, for one lease if that is longer. |
+/// | [`Unavailable`](crate::ErrorKind::Unavailable) | The backend gave no answer for 5 s, or for a wait, for one lease if that is longer. Or it grants nothing for a time, having lost data: only a wait without a timeout is sure to outlast that. |
 /// | [`InvalidInput`](crate::ErrorKind::InvalidInput) | A name or an option is out of range. |
 /// | [`Unsupported`](crate::ErrorKind::Unsupported) | The backend cannot honour an option. |
 /// | [`Closed`](crate::ErrorKind::Closed) | The `Locks` was closed, or the scope has ended. |

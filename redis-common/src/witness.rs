@@ -17,6 +17,7 @@ use tenure_core::{Error, Result};
 
 use crate::Options;
 use crate::explain::server_error;
+use crate::options::USUAL_GRACE;
 use crate::script::WITNESS_SCRIPT;
 use crate::transport::{Command, Reply};
 
@@ -85,6 +86,12 @@ impl Witness {
 
     pub(crate) fn wait(&self, options: &Options, server_time: u64) -> Option<Wait> {
         self.known.lock().state.wait(options, server_time)
+    }
+
+    /// Whether its grace begins later than a rough reading of the server's clock can explain.
+    pub(crate) fn is_ahead_of(&self, server_time: u64) -> bool {
+        Duration::from_micros(self.known.lock().state.since.saturating_sub(server_time))
+            > USUAL_GRACE
     }
 
     /// Whether the server has restarted or lost data since this was last asked.

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use tenure::Guard;
-use tenure_testbed::{Host, Partition, RedisServer, eventually};
+use tenure_testbed::{Host, Partition, RedisBuilder, RedisServer, eventually};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::deployment::{Deployment, HOLDER, RIVAL, Topology};
-use crate::users::{SECOND, SOON, User, Users, assert_unavailable, tally};
+use crate::users::{SECOND, SOON, User, Users, assert_unavailable, is_primary, tally};
 
 /// On a Cluster, all the names of one test are on one primary.
 const NAME: &str = "{a}";
 const HOUR: Duration = Duration::from_secs(3600);
-/// An idle process looks at its server every 2 s.
+/// An idle process looks at its servers and their layout at least every 2 s.
 const IDLE_LOOK: Duration = Duration::from_secs(3);
 
 async fn take(user: &User) -> Guard {
@@ -29,6 +29,10 @@ async fn assert_paused(users: &Users) {
     for refused in users.each(ask).await {
         assert_unavailable(refused, "s more, until the locks that it forgot have lapsed");
     }
+}
+
+fn without_info() -> RedisBuilder {
+    RedisServer::builder().args(["--rename-command", "INFO", ""])
 }
 
 fn cut_off_holder(deployment: &Deployment) -> Partition {
@@ -73,16 +77,18 @@ async fn a_flush_lets_nobody_in_beside_a_holder_that_is_cut_off() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_idle_process_pauses_an_empty_server_for_newcomers_while_the_holder_is_cut_off() {
-    let deployment = Deployment::start(Topology::Single);
-    let users = deployment.users("").await;
-    let held = users.each(take).await;
-    let _cut_off = cut_off_holder(&deployment);
-    deployment.primary(NAME).restart();
+    let losses: [fn(&RedisServer); 2] = [RedisServer::restart, |server| server.run(&["FLUSHALL"])];
+    for lose in losses {
+        let deployment = Deployment::start(Topology::Single);
+        let users = deployment.users("").await;
+        let held = users.each(take).await;
+        let _cut_off = cut_off_holder(&deployment);
+        lose(deployment.primary(NAME));
 
-    let newcomers = deployment.users_named(["new", "newer"], "").await;
-    assert_paused(&newcomers).await;
-    assert_paused(&users).await;
-    assert!(held.iter().all(Guard::is_held));
+        assert_paused(&deployment.users_named(["new", "newer"], "").await).await;
+        assert_paused(&users).await;
+        assert!(held.iter().all(Guard::is_held));
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -151,9 +157,8 @@ async fn the_grace_after_an_old_snapshot_starts_when_it_has_been_loaded() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_process_that_only_watched_knows_an_old_snapshot() {
-    let without_info = RedisServer::builder().args(["--rename-command", "INFO", ""]);
     for (topology, settings) in
-        [(Topology::Replicas, RedisServer::builder()), (Topology::Single, without_info)]
+        [(Topology::Replicas, RedisServer::builder()), (Topology::Single, without_info())]
     {
         let deployment = Deployment::start_with(topology, settings);
         let (users, primary) = (deployment.users("").await, deployment.primary(NAME));
@@ -170,28 +175,29 @@ async fn a_process_that_only_watched_knows_an_old_snapshot() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn renewals_after_a_restart_do_not_hide_what_it_lost() {
-    let deployment = Deployment::start(Topology::Single);
-    let (users, server) = (deployment.users("").await, deployment.primary(NAME));
-    let survivors = deployment.users_named(["survivor", "other"], "").await;
-    let kept = survivors.each(async |user| user.take("kept").await).await;
-    let snapshot = server.snapshot();
-    let hosts = ["survivor", "other"].map(Host::Client);
-    let unaware = Partition::between(&hosts, &[Host::Server(server)]);
-    let _held = users.each(take).await;
+    for settings in [RedisServer::builder(), without_info()] {
+        let deployment = Deployment::start_with(Topology::Single, settings);
+        let (users, server) = (deployment.users("").await, deployment.primary(NAME));
+        let survivors = deployment.users_named(["survivor"; 2], "").await;
+        let kept = survivors.each(async |user| user.take("kept").await).await;
+        let snapshot = server.snapshot();
+        let unaware = Partition::between(&[Host::Client("survivor")], &[Host::Server(server)]);
+        let _held = users.each(take).await;
 
-    let aware = Partition::between(&[HOLDER, RIVAL], &[Host::Server(server)]);
-    server.restart_as_primary(Some(&snapshot));
-    drop(unaware);
-    for guard in kept.iter().cycle().take(40) {
-        guard.extend(HOUR).await.unwrap();
-    }
-    drop(aware);
-    for user in users.iter() {
-        let is_paused = async || user.locks.lock("free").timeout(SECOND).await;
-        eventually("the pause has begun", async || {
-            is_paused().await.is_err_and(|error| error.to_string().contains("loss_pause"))
-        })
-        .await;
+        let aware = Partition::between(&[HOLDER, RIVAL], &[Host::Server(server)]);
+        server.restart_as_primary(Some(&snapshot));
+        drop(unaware);
+        for guard in kept.iter().cycle().take(20) {
+            guard.extend(HOUR).await.unwrap();
+        }
+        drop(aware);
+        for user in users.iter() {
+            eventually("the pause has begun", async || {
+                let answer = user.locks.lock("free").timeout(SECOND).await;
+                answer.is_err_and(|error| error.to_string().contains("loss_pause"))
+            })
+            .await;
+        }
     }
 }
 
@@ -212,6 +218,64 @@ async fn a_stale_replica_that_is_promoted_is_paused_by_a_process_that_saw_more()
         assert_paused(&users).await;
         assert!(held.iter().all(Guard::is_held));
     }
+}
+
+/// The old primary keeps its connections, and redirects them before anyone has seen the new layout.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_redirect_to_a_stale_replica_that_has_taken_over_leads_to_no_grant() {
+    let deployment = Deployment::start(Topology::Cluster);
+    let (users, primary) = (deployment.users("").await, deployment.primary(NAME));
+    let heir = deployment.partner(primary);
+    // This stops its replication, and nothing else.
+    heir.run(&["CONFIG", "SET", "masteruser", "nobody"]);
+    primary.run(&["CLIENT", "KILL", "TYPE", "replica"]);
+    let held = users.each(take).await;
+    users.each(async |user| user.rival.lock(user.name("{a}seen")).await.unwrap()).await;
+
+    // A node that is silent makes each look at the layout slow.
+    let others = deployment
+        .servers()
+        .into_iter()
+        .filter(|node| ![primary.port(), heir.port()].contains(&node.port()));
+    let _slow = Partition::between(&[RIVAL], &Host::servers(others));
+    let _cut_off = cut_off_holder(&deployment);
+    heir.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
+    eventually("the old primary redirects", async || !is_primary(primary)).await;
+    let ask = async |user: &User| user.rival.lock(user.name(NAME)).timeout(5 * SECOND).await;
+    users.each(ask).await.into_iter().for_each(|refused| assert_unavailable(refused, ""));
+    assert!(held.iter().all(Guard::is_held));
+}
+
+/// The replica has every lock, but has not heard that its primary restarted.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_successor_that_missed_only_a_clean_restart_starts_no_pause() {
+    let deployment = Deployment::start(Topology::Single);
+    let (users, server) = (deployment.users("").await, deployment.primary(NAME));
+    let held = users.each(take).await;
+    let snapshot = server.snapshot();
+    // Only the rivals come back in between, since a renewal would be something to lose.
+    let cut_off = cut_off_holder(&deployment);
+    server.restart_cleanly();
+    for user in users.iter() {
+        eventually("it is back", async || user.rival.inspect(NAME).await.is_ok()).await;
+    }
+
+    server.restart_as_primary(Some(&snapshot));
+    users.each(async |user| drop(user.rival.lock("other").timeout(SOON).await.unwrap())).await;
+    drop((cut_off, held));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_clock_that_goes_back_makes_neither_the_grace_nor_a_pause_longer() {
+    let deployment = Deployment::start(Topology::Single);
+    let (users, server) = (deployment.users("loss_pause=2s").await, deployment.primary(NAME));
+    // Every time in the witness is now an hour ahead of the clock, and a pause of 2 s follows them.
+    let script = "for _, key in ipairs(redis.call('KEYS', '*witness')) do \
+        local head, since, base, run = redis.call('GET', key):match('^(%d+ %d+ %d+) (%d+) (%d+) %d+ (.*)') \
+        local times = string.format('%.0f %s %.0f', since + 3600e6, base, since + 3602e6) \
+        redis.call('SET', key, head .. ' ' .. times .. ' ' .. run) end";
+    server.run(&["EVAL", script, "0"]);
+    users.each(take).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

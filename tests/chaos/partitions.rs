@@ -5,7 +5,7 @@ use tenure_testbed::{Cluster, Partition, RedisServer, eventually};
 use tokio::time::timeout;
 
 use crate::clients::CLIENTS;
-use crate::deployment::{Deployment, HOLDER, Topology};
+use crate::deployment::{Deployment, HOLDER, RIVAL, Topology};
 use crate::users::{SECOND, SOON, User, Users, assert_unavailable};
 
 /// What Redis's manual recommends for the clients of a Sentinel. It lacks `CKQUORUM`.
@@ -40,6 +40,22 @@ async fn a_new_process_gets_nothing_from_the_side_that_the_sentinels_have_left()
     for refused in users.each(ask).await {
         assert_unavailable(refused, "no majority");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sentinel_that_goes_silent_with_the_primary_delays_nobody() {
+    let deployment = Deployment::start(Topology::Sentinel);
+    let primary = deployment.primary("a");
+    let (heir, [minority, mut majority]) = (deployment.partner(primary), deployment.sides(primary));
+    let users = deployment.users("").await;
+    majority.extend([HOLDER, RIVAL]);
+    let _partition = Partition::between(&minority, &majority);
+    deployment.await_failover(heir);
+
+    // Those who knew the old primary must get here within the grace of the first newcomer.
+    let newcomers = deployment.users_named(["rival"; 2], "").await;
+    newcomers.each(async |user| user.locks.lock("a").timeout(SOON).await.unwrap()).await;
+    users.each(async |user| user.locks.lock("b").timeout(SECOND).await.unwrap()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -51,8 +51,8 @@ fn persistence(info: &Info) -> Finding {
     }
     Finding::warn(
         TOPIC,
-        "a restart forgets locks, and a holder that is cut off then learns it too late",
-        "Set `appendonly yes` and `appendfsync always`, or restart_grace to the longest lease.",
+        "a restart forgets locks, and grants then pause until those have lapsed",
+        "Set `appendonly yes` and `appendfsync always`.",
     )
 }
 

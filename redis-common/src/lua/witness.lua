@@ -40,18 +40,25 @@ local function consult_witness(key, known_count, known_state, terms, raises)
       return { 'it holds something else' }
     end
 
-    -- After a restart others raise the count again, so what survived it is judged by the base.
-    local known_born, known_since, known_pause_ends = known_state:match('^(%d+) (%d+) %d+ (%d+)')
-    local has_forgotten = known_born and seen ~= '0' and
-      (born ~= known_born + 0 or (since == known_since + 0 and count + 0 or base) < known_count + 0)
+    -- If the clock has gone back, the grace starts again and the pause keeps its length.
     local has_restarted = is_first_call and (run ~= last_run and run ~= '-' or since > now)
+    if since > now and has_restarted then pause_ends = math.max(pause_ends - since + now, 0) end
+
+    local has_forgotten = false
+    if known_state ~= '' then
+      local known_born, known_since, known_pause_ends = known_state:match('^(%d+) (%d+) %d+ (%d+)')
+      -- After a restart others raise the count again, so what survived it is judged by the base.
+      local survived = since > known_since + 0 and base or count + 0
+      has_forgotten = seen ~= '0' and (born ~= known_born + 0 or survived < known_count + 0)
+      seen = math.max(seen, known_since)
+      -- A pause that was lost in a failover is recorded again, for no longer than it had left.
+      local left = math.min(known_pause_ends - seen, pause)
+      pause_ends = math.max(pause_ends, math.min(known_pause_ends, now + left))
+    end
     -- The pause counts from `since`, so that a process which comes late does not start it again.
     -- That time is no good if the caller saw the lost data after it.
-    if has_restarted or has_forgotten and since <= math.max(seen + 0, known_since + 0) then
-      since, base, last_run = now, count + 0, run
-    end
-    pause_ends = math.max(pause_ends, known_pause_ends or 0, has_forgotten and since + pause or 0)
-    if has_forgotten then known_count = confirmed end
+    if has_restarted or has_forgotten and since <= seen then since, base, last_run = now, count + 0, run end
+    if has_forgotten then pause_ends, known_count = math.max(pause_ends, since + pause), confirmed end
     state = string.format('%016.0f %016.0f %016.0f %016.0f ', born, since, base, pause_ends) .. last_run
   end
 

@@ -42,7 +42,9 @@ impl Pipeline {
         // With replicas a release only offers the lock, and its heir's own request is the grant.
         let may_hand_over = !session.has_replicas()
             && operations.iter().any(|each| each.effect == Effect::Releases);
-        let question = (may_grant || may_hand_over).then(|| session.question(now)).flatten();
+        // Where a restart cannot be told, renewals must not raise the count before others have seen it.
+        let asks = (may_grant || may_hand_over) && session.own_grace(now).is_none();
+        let question = asks.then(|| session.question(now)).flatten();
 
         let (mut commands, mut calls) = (Vec::with_capacity(1), Vec::with_capacity(1));
         let go_together = |one: &Operation, next: &Operation| {

@@ -26,7 +26,7 @@ use crate::witness::Question;
 const WAIT_LIMIT: Duration = Duration::from_millis(500);
 /// The most operations that one `WAIT` confirms.
 const CONFIRM_LIMIT: usize = 8 * BATCH_LIMIT;
-/// How often the server is checked while nothing is held or sent.
+/// How often the server's health is checked while nothing is held or sent.
 const IDLE_CHECK: Duration = Duration::from_secs(2);
 const BRISKEST_PACE: Duration = Duration::from_millis(25);
 
@@ -46,6 +46,7 @@ pub(super) struct Sender<'a> {
     next_tick: Instant,
     /// `None` while a check is in flight.
     last_check: Option<Instant>,
+    last_health: Instant,
 }
 
 enum Cargo {
@@ -71,6 +72,7 @@ impl<'a> Sender<'a> {
             pace,
             next_tick: now + pace,
             last_check: Some(now),
+            last_health: now,
         }
     }
 
@@ -235,14 +237,21 @@ impl<'a> Sender<'a> {
             || self.node.context.listeners.have_holders()
             || replicas.are_unsettled()
             || self.session.awaits_witness();
-        let period = if is_busy { usual_pace / 2 } else { IDLE_CHECK };
+        let wants_health = is_busy || now >= self.last_health + IDLE_CHECK;
+        // Even an idle process asks the witness twice in each grace. It may be the only one to know.
+        let grace = self.node.context.settings.options.restart_grace;
+        let period = match wants_health {
+            true => usual_pace / 2,
+            false if grace.is_zero() => IDLE_CHECK,
+            false => grace.saturating_sub(usual_pace) / 2,
+        };
         if self.last_check.take_if(|last| now >= *last + period).is_some() {
-            let session = &self.session;
+            let (session, question) = (&self.session, self.session.question(now));
             let mut query = match session.unfit {
+                _ if !wants_health && question.is_some() => Vec::new(),
                 Some(_) => Health::full_query(),
                 None => session.health.brief_query(),
             };
-            let question = session.question(now);
             query.extend(question.iter().map(|question| question.command(&session.asker(), false)));
             self.main.launch(&*session.main, query, Cargo::Check(question), now);
         }
@@ -257,13 +266,9 @@ impl<'a> Sender<'a> {
         let now = Instant::now();
         self.last_check = Some(now);
         let answer = question.and_then(|question| Some((question, replies.pop()?)));
-        let health = Health::read(&replies)?;
-        health.check_primary()?;
-        self.session.set_clock(&health);
-        if self.session.unfit.is_some() && health.check_no_eviction().is_ok() {
-            return Err(Error::unavailable("it no longer evicts keys, and can be used again"));
+        if !replies.is_empty() {
+            self.take_health(&Health::read(&replies)?)?;
         }
-        self.see_replicas(&health)?;
         if let Some((question, reply)) = answer {
             let is_confirmed = self.node.replicas().needed(now) == 0;
             let _ = self.session.hear_witness(question, &reply, is_confirmed);
@@ -273,6 +278,16 @@ impl<'a> Sender<'a> {
             return Err(Error::unavailable("its replicas are gone, so it may have been deposed"));
         }
         Ok(())
+    }
+
+    fn take_health(&mut self, health: &Health) -> Result<()> {
+        self.last_health = Instant::now();
+        health.check_primary()?;
+        self.session.set_clock(health);
+        if self.session.unfit.is_some() && health.check_no_eviction().is_ok() {
+            return Err(Error::unavailable("it no longer evicts keys, and can be used again"));
+        }
+        self.see_replicas(health)
     }
 
     /// Has holders confirm their locks, if the connection is new or the witness has news.

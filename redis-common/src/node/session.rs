@@ -94,15 +94,26 @@ impl Session {
 
     /// What to tell an acquire in place of sending it.
     pub(super) fn refusal(&self, now: Instant) -> Option<Error> {
-        self.unfit.clone().or_else(|| Some(self.wait(now)?.error())).map(Error::without_effect)
+        let error = match (&self.unfit, self.wait(now)) {
+            (Some(error), _) => error.clone(),
+            (None, Some(wait)) => wait.error(),
+            // A redirect has led here, perhaps to a stale replica that has just taken over.
+            (None, None) if self.shard.lock().witness.is_none() => {
+                Error::unavailable("it is not yet known as a primary")
+            }
+            (None, None) => return None,
+        };
+        Some(error.without_effect())
     }
 
     pub(super) fn wait(&self, now: Instant) -> Option<Wait> {
-        // A server that does not name its run may have restarted before any new connection.
-        let grace_ends = self.opened + self.context.settings.options.restart_grace;
-        let own_grace = (now < grace_ends && self.health.run_id().is_none())
-            .then(|| Wait::Grace(grace_ends - now));
-        self.witness_wait(now).or(own_grace)
+        self.witness_wait(now).or(self.own_grace(now))
+    }
+
+    /// A server that does not name its run may have restarted before any new connection.
+    pub(super) fn own_grace(&self, now: Instant) -> Option<Wait> {
+        let ends = self.opened + self.context.settings.options.restart_grace;
+        (now < ends && self.health.run_id().is_none()).then(|| Wait::Grace(ends - now))
     }
 
     pub(super) fn witness_wait(&self, now: Instant) -> Option<Wait> {
@@ -144,7 +155,12 @@ impl Session {
             return Ok(());
         }
         let wait = question.answer(reply, is_confirmed, &self.context.settings.options)?;
-        self.is_witnessed.store(true, Ordering::Relaxed);
+        // If the clock has gone back, another first call mends the witness's times.
+        let is_ahead = wait.is_some()
+            && self
+                .witness()
+                .is_some_and(|witness| witness.is_ahead_of(self.server_time(Instant::now())));
+        self.is_witnessed.store(!is_ahead, Ordering::Relaxed);
         wait.map_or(Ok(()), |wait| Err(wait.error()))
     }
 

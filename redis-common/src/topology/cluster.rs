@@ -44,7 +44,7 @@ impl Cluster {
 
     pub(super) async fn locate(&self, peers: &Peers, wants_vouching: bool) -> Result<Vec<Primary>> {
         let mut asked = self.choose_advisers();
-        let views = views(peers, &asked, 1).await;
+        let views = views(peers, &asked, None).await;
         self.known.lock().advisers =
             views.iter().flatten().map(|view| view.adviser.clone()).collect();
         let latest = views?.into_iter().max_by_key(|view| view.epoch);
@@ -78,7 +78,7 @@ impl Cluster {
 async fn vouch(peers: &Peers, primaries: &mut [Primary]) {
     let voters: Vec<_> = primaries.iter().map(|primary| primary.address.clone()).collect();
     let (asked, majority) = (Instant::now(), voters.len() / 2 + 1);
-    let views = views(peers, &voters, majority).await.unwrap_or_default();
+    let views = views(peers, &voters, Some(majority)).await.unwrap_or_default();
     for Primary { address, replicas, .. } in primaries {
         let sees_it = |view: &View| view.primaries.iter().any(|each| each.address == *address);
         if let Some(report) = replicas {
@@ -88,9 +88,9 @@ async fn vouch(peers: &Peers, primaries: &mut [Primary]) {
     }
 }
 
-async fn views(peers: &Peers, advisers: &[Address], enough: usize) -> Result<Vec<View>> {
+async fn views(peers: &Peers, advisers: &[Address], majority: Option<usize>) -> Result<Vec<View>> {
     let questions = ["INFO", "SLOTS"].map(|question| Command::new("CLUSTER", [question]));
-    let views = peers.canvass(advisers, enough, &questions, |adviser, replies| match replies {
+    let views = peers.canvass(advisers, majority, &questions, |adviser, replies| match replies {
         [_, Reply::Array(ranges)] if ranges.is_empty() => {
             Err(Error::unavailable("no slot is served"))
         }

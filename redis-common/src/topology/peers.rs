@@ -17,7 +17,7 @@ use crate::transport::{Command, Connection, Reply, Transport};
 
 /// How long the others are waited for once enough have answered.
 const STRAGGLER_PATIENCE: Duration = Duration::from_millis(250);
-/// The same, once some have but too few. The others may have yet to be connected to.
+/// How long a poll waits for its majority. Looks at the topology wait behind it.
 const MAJORITY_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Peers {
@@ -56,12 +56,12 @@ impl Peers {
             .map_err(|error| connect_error(&endpoint, error).context(address))
     }
 
-    /// Asks all at once, and returns what `read` makes of the prompt answers: at least one, and
-    /// `enough` if they can be had.
+    /// Asks all at once, and returns what `read` makes of the prompt answers: at least one. A poll
+    /// gives the number of answers that make its `majority`.
     pub(super) async fn canvass<T>(
         &self,
         addresses: &[Address],
-        enough: usize,
+        majority: Option<usize>,
         commands: &[Command],
         read: impl Fn(&Address, &[Reply]) -> Result<T>,
     ) -> Result<Vec<T>> {
@@ -70,16 +70,16 @@ impl Peers {
             asking.push(async move { (address, self.ask(address, commands.to_vec()).await) });
         }
         let (mut answers, mut failure) = (Vec::new(), Error::unavailable("there is nobody to ask"));
-        let mut limit = Instant::now() + 2 * CONNECT_LIMIT;
+        let mut limit = Instant::now() + majority.map_or(2 * CONNECT_LIMIT, |_| MAJORITY_PATIENCE);
         while let Ok(Some((address, replies))) = timeout_at(limit, asking.next()).await {
             match replies
                 .and_then(|replies| read(address, &replies).map_err(|error| error.context(address)))
             {
                 Ok(answer) => {
                     answers.push(answer);
-                    let patience =
-                        if answers.len() < enough { MAJORITY_PATIENCE } else { STRAGGLER_PATIENCE };
-                    limit = limit.min(Instant::now() + patience);
+                    if answers.len() >= majority.unwrap_or(1) {
+                        limit = limit.min(Instant::now() + STRAGGLER_PATIENCE);
+                    }
                 }
                 Err(error) => failure = error,
             }

@@ -42,18 +42,18 @@ impl Sentinels {
 
     pub(super) async fn locate(&self, wants_vouching: bool) -> Result<Primary> {
         let (asked, last_epoch) = (Instant::now(), self.epoch.load(Ordering::Relaxed));
-        let mut views = self.views(&self.addresses, 1).await?;
+        let mut views = self.views(&self.addresses, None).await?;
         let first = latest(&views)?;
         let is_in_question = wants_vouching
             || first.known_replicas > first.live_replicas
             || first.epoch < last_epoch;
-        if is_in_question && !is_vouched(&views, first) {
+        let heard: BTreeSet<_> = views.iter().map(|view| &view.id).collect();
+        let lacking = (first.group_size / 2 + 1).saturating_sub(heard.len());
+        if is_in_question && lacking > 0 {
             // The URL need not name them all.
-            let others =
-                first.others.iter().filter(|(id, _)| views.iter().all(|view| view.id != *id));
+            let others = first.others.iter().filter(|(id, _)| !heard.contains(id));
             let others: Vec<_> = others.map(|(_, address)| address.clone()).collect();
-            let lacking = (first.group_size / 2 + 1).saturating_sub(views.len());
-            views.extend(self.views(&others, lacking).await.unwrap_or_default());
+            views.extend(self.views(&others, Some(lacking)).await.unwrap_or_default());
         }
 
         let latest = latest(&views)?;
@@ -69,12 +69,12 @@ impl Sentinels {
     }
 
     /// These are all in the ACL that Redis recommends for a Sentinel's clients.
-    async fn views(&self, addresses: &[Address], enough: usize) -> Result<Vec<View>> {
+    async fn views(&self, addresses: &[Address], majority: Option<usize>) -> Result<Vec<View>> {
         // The epoch is read before the address, so that a new epoch never comes with an old address.
         let questions = ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS", "SENTINELS"]
             .map(|question| Command::new("SENTINEL", [question, &self.name]));
         let questions = [&questions[..], &[Command::new("SENTINEL", ["MYID"])]].concat();
-        let views = self.peers.canvass(addresses, enough, &questions, |sentinel, replies| {
+        let views = self.peers.canvass(addresses, majority, &questions, |sentinel, replies| {
             view(sentinel, replies).ok_or_else(|| match replies.first() {
                 Some(Reply::Error(error)) if error.contains("No such master") => {
                     Error::unavailable(format!("it knows no primary named {:?}", self.name))
