@@ -227,3 +227,19 @@ async fn a_lock_is_never_put_back_after_its_release() {
         assert_eq!(held.holder(0).await, None, "{slow:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_whose_answers_come_after_its_lease_gives_no_guard_with_its_old_fence() {
+    let members = [(); 3].map(|()| MemoryBackend::new());
+    let slow = members.clone().map(Faulty::new);
+    let stalls = slow.each_ref().map(|member| member.stall_reply(Call::Acquire));
+    let late = Locks::new(Quorum::new(slow).unwrap()).lock("a").lease(SECOND);
+    let late = tokio::spawn(late.into_future());
+
+    sleep(2 * SECOND).await;
+    let between = Locks::new(Quorum::new(members).unwrap()).lock("a").await.unwrap();
+    let fence = between.fence();
+    between.release().await.unwrap();
+    drop(stalls);
+    assert!(late.await.unwrap().unwrap().fence() > fence);
+}

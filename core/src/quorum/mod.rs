@@ -19,6 +19,7 @@ use crate::backend::{
     reopen_or_share, share,
 };
 use crate::clock::Clock;
+use crate::deadline::deadline;
 use crate::engine::ask_once;
 use crate::{DistributedLock, Error, LockInfo, Result};
 
@@ -176,11 +177,17 @@ impl Quorum {
 #[async_trait]
 impl DistributedLock for Quorum {
     async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>> {
+        let lapses = deadline(self.clock.now(), claim.lease);
         if let Some(fence) = self.gather(claim, None).await? {
             let round = self.begin_lease(claim.token, fence);
             let write_back = Claim { fence_floor: fence, ..claim.clone() };
             if self.gather(&write_back, Some(round)).await?.is_some() {
                 self.backing.promise(round, claim.lease);
+                // If the first round's grant has lapsed, the second took the lock anew, perhaps after
+                // holders with higher fences. So the grant that is reported must be one that has ended.
+                if self.clock.now() >= lapses {
+                    self.release(claim).await?;
+                }
                 return Ok(Some(fence));
             }
         }
