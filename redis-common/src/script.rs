@@ -1,4 +1,4 @@
-//! The Lua script, put together from its files.
+//! The Lua scripts, put together from their files.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -16,8 +16,7 @@ pub(crate) const RESTING: &str = "r";
 pub(crate) const REVOKED: &str = "v";
 
 /// In the order in which they run. Each uses the locals of those before it.
-const FILES: [&str; 9] = [
-    include_str!("lua/witness.lua"),
+const FILES: [&str; 8] = [
     include_str!("lua/batch.lua"),
     include_str!("lua/plain.lua"),
     include_str!("lua/group.lua"),
@@ -38,9 +37,8 @@ pub(crate) static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
     Script { sha1: sha1_smol::Sha1::from(&source).digest().to_string(), source }
 });
 
-/// Only consults the witness. A fourth argument has it raise the count.
 pub(crate) static WITNESS_SCRIPT: LazyLock<String> =
-    LazyLock::new(|| join(&[FILES[0], "return consult_witness(KEYS[1], unpack(ARGV))"]));
+    LazyLock::new(|| join(&[include_str!("lua/witness.lua")]));
 
 /// Constants are written in place, because in Lua each would cost an allocation on every call.
 fn join(files: &[&str]) -> String {

@@ -5,8 +5,10 @@
 //! forgotten something, and `lua/witness.lua` records a pause in the key for everyone to read. That
 //! covers an empty restart, a flush, an old snapshot and a stale replica's promotion alike.
 //!
-//! The witness is consulted after a pipeline's operations and, like `WAIT`, decides whether their
-//! grants count. So it works the same where it is in another Cluster slot than they are.
+//! Each health check runs that script. A pipeline that may grant only raises the count, with one
+//! `ZADD` whose member is the state that the process knows. That comes after the pipeline's operations
+//! and, like `WAIT`, decides whether their grants count. So it also works on a Cluster, where the
+//! witness is in another slot than they are.
 
 use std::mem;
 use std::sync::Arc;
@@ -21,6 +23,9 @@ use crate::options::USUAL_GRACE;
 use crate::script::WITNESS_SCRIPT;
 use crate::transport::{Command, Reply};
 
+/// Above any real count, and exact in Lua.
+const UNREACHABLE_COUNT: u64 = 1 << 53;
+
 /// What this process knows of one witness key. It outlasts connections and failovers.
 pub(crate) struct Witness {
     pub(crate) slot: u16,
@@ -34,7 +39,7 @@ struct Known {
     /// Only a count that every replica has, since a failover may lose any other.
     count: u64,
     state: Arc<State>,
-    /// When the server last had all this, or 0 if the replicas may not even have the key.
+    /// When the server last had all this.
     seen: u64,
     /// The server has restarted or lost data, and the holders have yet to be told.
     has_news: bool,
@@ -57,21 +62,12 @@ pub(crate) enum Wait {
     Pause(Duration),
 }
 
-/// One consultation of a witness.
+/// What was known of a witness when a request about it was sent.
 pub(crate) struct Question {
     pub(crate) witness: Arc<Witness>,
     known: Known,
     /// The server's time when it was sent, at the least.
     sent: u64,
-}
-
-/// What the server is told of the connection that asks.
-pub(crate) struct Asker<'a> {
-    pub(crate) options: &'a Options,
-    pub(crate) run_id: Option<&'a str>,
-    /// Only a connection's first call compares the run, or servers behind one address would take
-    /// turns at starting the grace.
-    pub(crate) is_first_call: bool,
 }
 
 impl Witness {
@@ -88,6 +84,11 @@ impl Witness {
         self.known.lock().state.wait(options, server_time)
     }
 
+    /// Whether some grant is known to be on every replica. Until then, they may not even have the key.
+    pub(crate) fn has_counted(&self) -> bool {
+        self.known.lock().count > 0
+    }
+
     /// Whether its grace begins later than a rough reading of the server's clock can explain.
     pub(crate) fn is_ahead_of(&self, server_time: u64) -> bool {
         Duration::from_micros(self.known.lock().state.since.saturating_sub(server_time))
@@ -100,74 +101,111 @@ impl Witness {
     }
 }
 
+/// Raising the count. In each answer, `is_confirmed` says that every replica has what it shows.
 impl Question {
-    /// Adds the three arguments of `consult_witness` that follow the key.
-    pub(crate) fn push_arguments(&self, command: &mut Command, asker: &Asker) {
-        let Known { count, state, seen, .. } = &self.known;
-        let (pause, run) = (asker.options.pause().as_micros(), asker.run_id.unwrap_or("-"));
-        command.push(format!("{count:016}").as_bytes());
-        command.push(state.text.as_bytes());
-        command.push(format!("{seen} {pause} {run} {}", u8::from(asker.is_first_call)).as_bytes());
+    pub(crate) fn state(&self) -> &str {
+        &self.known.state.text
     }
 
-    /// The question as a call of its own. That has its source, so it never meets `NOSCRIPT`.
-    pub(crate) fn command(&self, asker: &Asker, raises: bool) -> Command {
-        let mut command = Command::new("EVAL", [&WITNESS_SCRIPT, "1"]);
+    /// What `lua/batch.lua` does for a batch that is in the witness's slot.
+    pub(crate) fn raise(&self) -> Command {
+        let mut command = Command::new("ZADD", []);
         command.push(&self.witness.key);
-        self.push_arguments(&mut command, asker);
-        if raises {
-            command.push(b"raise");
-        }
+        ["XX", "INCR", "1", self.state()].iter().for_each(|arg| command.push(arg.as_bytes()));
         command
     }
 
-    /// Takes the answer, and returns what applied when the question was sent. `is_confirmed` says
-    /// that every replica has what the answer shows.
-    pub(crate) fn answer(
-        self,
+    /// Fails unless the server was as known, and could grant. If not, the next check finds out why.
+    pub(crate) fn take_raised(
+        &self,
         reply: &Reply,
         is_confirmed: bool,
         options: &Options,
-    ) -> Result<Option<Wait>> {
-        let (count, confirmed, state) = self.read(reply).ok_or_else(|| {
-            let error = match reply.items().first().and_then(Reply::text) {
-                Some(failure) => server_error(failure),
-                None => reply.unexpected(),
-            };
-            error.context(format_args!("the key {}", self.witness.key.escape_ascii()))
-        })?;
+    ) -> Result<()> {
+        let count = match reply {
+            Reply::Nil => return Err(Self::doubt()),
+            Reply::Array(failure) => return Err(self.failure(failure.first().unwrap_or(reply))),
+            reply => reply.number::<u64>().ok_or_else(|| self.failure(reply))?,
+        };
+        let (mut known, has_fallen) = (self.witness.known.lock(), count <= self.known.count);
+        if Arc::ptr_eq(&known.state, &self.known.state) && (has_fallen || is_confirmed) {
+            // By the next check, others may have raised the count past the one that was lost.
+            known.count = known.count.max(if has_fallen { UNREACHABLE_COUNT } else { count });
+            known.seen = known.seen.max(self.sent);
+        }
+        if has_fallen {
+            return Err(Self::doubt());
+        }
+        self.known.state.wait(options, self.sent).map_or(Ok(()), |wait| Err(wait.error()))
+    }
+
+    pub(crate) fn doubt() -> Error {
+        Error::unavailable("the server may have just restarted or lost data")
+    }
+
+    fn failure(&self, reply: &Reply) -> Error {
+        let error = reply.text().map_or_else(|| reply.unexpected(), server_error);
+        error.context(format_args!("the key {}", self.witness.key.escape_ascii()))
+    }
+}
+
+/// Checking it.
+impl Question {
+    /// The script goes with its source, so it never meets `NOSCRIPT`. Only a connection's first call
+    /// compares the run, or servers behind one address would take turns at starting the grace.
+    pub(crate) fn check(
+        &self,
+        options: &Options,
+        run_id: Option<&str>,
+        is_first_call: bool,
+    ) -> Command {
+        let mut command = Command::new("EVAL", [&WITNESS_SCRIPT, "1"]);
+        command.push(&self.witness.key);
+        let (count, seen) = (self.known.count.to_string(), self.known.seen.to_string());
+        let pause = options.pause().as_micros().to_string();
+        let args = [&count, self.state(), &seen, &pause, run_id.unwrap_or("-")];
+        args.into_iter()
+            .chain(is_first_call.then_some("first"))
+            .for_each(|arg| command.push(arg.as_bytes()));
+        command
+    }
+
+    pub(crate) fn take_checked(
+        &self,
+        reply: &Reply,
+        is_confirmed: bool,
+        options: &Options,
+    ) -> Result<()> {
+        let (count, confirmed, state) = read(reply).ok_or_else(|| self.failure(reply))?;
         let count = if is_confirmed { count } else { confirmed };
-        let seen = if is_confirmed || count > 0 { self.sent } else { 0 };
-        let wait = state.wait(options, self.sent);
+        let (seen, wait) = (self.sent, state.wait(options, self.sent));
 
         let mut known = self.witness.known.lock();
         let mut is_new_pause = false;
         if known.state.text == state.text {
             (known.count, known.seen) = (known.count.max(count), known.seen.max(seen));
-        } else if known.state.text == self.known.state.text {
-            // Otherwise a later answer may have overtaken this one, and the next question decides.
+        } else if Arc::ptr_eq(&known.state, &self.known.state) {
+            // Otherwise a later answer may have overtaken this one, and the next check decides.
             let is_news = !known.state.text.is_empty() && known.state.since != state.since;
             is_new_pause = known.state.pause_ends != state.pause_ends;
-            *known = Known { count, state, seen, has_news: known.has_news || is_news };
+            *known =
+                Known { count, state: state.into(), seen, has_news: known.has_news || is_news };
         }
         drop(known);
         if let (true, Some(Wait::Pause(left))) = (is_new_pause, wait) {
             tracing::warn!(target: "tenure", ?left, "the server has lost data, so grants are paused");
         }
-        Ok(wait)
+        Ok(())
     }
+}
 
-    fn read(&self, reply: &Reply) -> Option<(u64, u64, Arc<State>)> {
-        let mut parts = reply.text()?.splitn(3, ' ');
-        let (count, confirmed) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-        let text = parts.next()?;
-        if text == self.known.state.text {
-            return Some((count, confirmed, self.known.state.clone()));
-        }
-        let field = |index| text.split(' ').nth(index)?.parse().ok();
-        let state = State { text: text.to_owned(), since: field(1)?, pause_ends: field(3)? };
-        Some((count, confirmed, Arc::new(state)))
-    }
+/// The count, the confirmed count and the state.
+fn read(reply: &Reply) -> Option<(u64, u64, State)> {
+    let [count, confirmed, state] = reply.items() else { return None };
+    let text = state.text()?.to_owned();
+    let field = |index| text.split(' ').nth(index)?.parse().ok();
+    let (since, pause_ends) = (field(1)?, field(3)?);
+    Some((count.number()?, confirmed.number()?, State { text, since, pause_ends }))
 }
 
 impl State {

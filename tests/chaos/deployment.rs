@@ -24,7 +24,7 @@ pub(crate) enum Topology {
 pub(crate) enum Deployment {
     /// One server, or a quorum of three.
     Independent(Vec<RedisServer>),
-    Replicas(Replicated),
+    Replicas(Box<Replicated>),
     Sentinel(Sentinel),
     Cluster(Cluster),
 }
@@ -38,7 +38,7 @@ impl Deployment {
         let settings = settings.partitionable();
         match topology {
             Topology::Single => Self::Independent(vec![settings.start()]),
-            Topology::Replicas => Self::Replicas(Replicated::start_with(1, settings)),
+            Topology::Replicas => Self::Replicas(Replicated::start_with(1, settings).into()),
             Topology::Sentinel => Self::Sentinel(Sentinel::start_with(1, settings, None)),
             Topology::Cluster => Self::Cluster(Cluster::start_with(settings)),
             Topology::Quorum => Self::Independent((0..3).map(|_| settings.start()).collect()),

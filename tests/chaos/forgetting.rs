@@ -93,18 +93,22 @@ async fn an_idle_process_pauses_an_empty_server_for_newcomers_while_the_holder_i
 
 #[tokio::test(flavor = "multi_thread")]
 async fn lock_waits_out_a_pause_that_is_longer_than_it_would_wait_through_an_outage() {
-    let deployment = Deployment::start(Topology::Single);
-    let users = deployment.users("loss_pause=7s").await;
-    let take = async |user: &User| user.locks.lock(NAME).lease(7 * SECOND).await.unwrap();
-    let held = users.each(take).await;
-    let (_cut_off, lost) = (cut_off_holder(&deployment), Instant::now());
-    deployment.primary(NAME).restart();
+    for topology in [Topology::Single, Topology::Quorum] {
+        let deployment = Deployment::start(topology);
+        let users = deployment.users("loss_pause=7s").await;
+        let take = async |user: &User| user.locks.lock(NAME).lease(7 * SECOND).await.unwrap();
+        let held = users.each(take).await;
+        let (_cut_off, lost) = (cut_off_holder(&deployment), Instant::now());
+        deployment.servers().into_iter().for_each(RedisServer::restart);
 
-    let follow = async |user: &User, guard: Guard| {
-        let next = user.rival.lock(NAME).lease(SECOND).await.unwrap();
-        assert!(!guard.is_held() && next.fence() > guard.fence() && lost.elapsed() > 7 * SECOND);
-    };
-    users.each_with(held, follow).await;
+        let follow = async |user: &User, guard: Guard| {
+            let next = user.rival.lock(NAME).lease(SECOND).await.unwrap();
+            assert!(
+                !guard.is_held() && next.fence() > guard.fence() && lost.elapsed() > 7 * SECOND
+            );
+        };
+        users.each_with(held, follow).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -201,6 +205,23 @@ async fn renewals_after_a_restart_do_not_hide_what_it_lost() {
     }
 }
 
+/// As behind a proxy, which keeps its clients' connections through a failover.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_loss_that_breaks_no_connection_is_seen_in_the_count() {
+    let server = RedisServer::start();
+    let users = Users::connect(&server.url()).await;
+    let _held = users.each(take).await;
+    let key = |user: &User| format!("lock:{}", user.name(NAME));
+    let mut lose = redis::pipe();
+    lose.atomic().del(users.iter().map(key).collect::<Vec<_>>());
+    users.each(async |user| user.rival.try_lock(user.name(NAME)).await.unwrap()).await;
+    let (mut redis, witness) = (server.connect().unwrap(), b"lock:\xfftenure1:witness");
+    let members: Vec<String> = redis::Commands::zrange(&mut redis, witness, 0, -1).unwrap();
+    members.iter().for_each(|member| _ = lose.zadd(witness, member, 0));
+    lose.exec(&mut redis).unwrap();
+    assert_paused(&users).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stale_replica_that_is_promoted_is_paused_by_a_process_that_saw_more() {
     for topology in [Topology::Sentinel, Topology::Cluster] {
@@ -271,9 +292,11 @@ async fn a_clock_that_goes_back_makes_neither_the_grace_nor_a_pause_longer() {
     let (users, server) = (deployment.users("loss_pause=2s").await, deployment.primary(NAME));
     // Every time in the witness is now an hour ahead of the clock, and a pause of 2 s follows them.
     let script = "for _, key in ipairs(redis.call('KEYS', '*witness')) do \
-        local head, since, base, run = redis.call('GET', key):match('^(%d+ %d+ %d+) (%d+) (%d+) %d+ (.*)') \
-        local times = string.format('%.0f %s %.0f', since + 3600e6, base, since + 3602e6) \
-        redis.call('SET', key, head .. ' ' .. times .. ' ' .. run) end";
+        local state, count = unpack(redis.call('ZRANGE', key, 0, -1, 'WITHSCORES')) \
+        local born, since, base, run = state:match('^(%d+) (%d+) (%d+) %d+ (.*)') \
+        local times = string.format(' %.0f %s %.0f ', since + 3600e6, base, since + 3602e6) \
+        redis.call('ZREM', key, state) \
+        redis.call('ZADD', key, count, born .. times .. run) end";
     server.run(&["EVAL", script, "0"]);
     users.each(take).await;
 }

@@ -63,6 +63,7 @@ async fn a_primary_that_went_on_alone_stops_when_it_loses_the_majority_too() {
     let deployment = Deployment::start(Topology::Sentinel);
     let users = deployment.users("").await;
     let _parted = deployment.part_from_partner(deployment.primary("a"));
+    users.each(async |user| user.take("alone").await).await;
     let take = async |user: &User| user.locks.lock("a").lease(3 * SECOND).timeout(SOON).await;
     let held: Vec<Guard> = users.each(take).await.into_iter().map(Result::unwrap).collect();
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tenure::{ErrorKind, Guard, Locks, Result};
-use tenure_testbed::RedisServer;
+use tenure_testbed::{RedisServer, wait_for};
 
 use crate::clients::{CLIENTS, Client};
 
@@ -88,8 +88,10 @@ pub(crate) fn has_lock(server: &RedisServer, name: &str) -> bool {
     server.query(&["EXISTS", &key(name)])
 }
 
+/// A Sentinel that changes a server's role also cuts its connections, so it may take a second try.
 pub(crate) fn is_primary(server: &RedisServer) -> bool {
-    server.info::<String>("role") == "master"
+    let ask = || server.try_query::<String>(&["INFO", "replication"]).ok();
+    wait_for("the server tells its role", ask).contains("role:master")
 }
 
 /// A counter of `INFO`, such as `cmdstat_wait` or `errorstat_ASK`.

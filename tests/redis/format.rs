@@ -146,20 +146,24 @@ async fn the_last_fence_is_read_and_written(client: Client) {
 async fn the_witness_is_written_and_its_pause_is_read(client: Client) {
     let (server, mut redis, locks) = start(client).await;
     locks.lock("a").await.unwrap().extend(HOUR).await.unwrap();
-    let value: String = redis.get(WITNESS_KEY).unwrap();
-    let [count, confirmed, born, since, base, pause_ends, run] =
-        value.split(' ').collect::<Vec<_>>()[..]
-    else {
-        panic!("{value}")
+    let stored: BTreeMap<String, u64> = redis.zrange_withscores(WITNESS_KEY, 0, -1).unwrap();
+    let [(state, 2), (confirmed, 0..=2)] = stored.iter().collect::<Vec<_>>()[..] else {
+        panic!("{stored:?}")
     };
-    let number = |text: &str| text.parse::<u64>().ok().filter(|_| text.len() == 16).unwrap();
-    assert_eq!([count, base, pause_ends].map(number), [2, 0, 0]);
-    assert!((1..=2).contains(&number(confirmed)) && born == since && number(born) > FENCE as u64);
+    let [born, since, "0", "0", run] = state.split(' ').collect::<Vec<_>>()[..] else {
+        panic!("{state}")
+    };
+    assert!(confirmed == "confirmed" && born == since && born.parse::<i64>().unwrap() > FENCE);
     assert_eq!(run, server.info::<String>("run_id"));
     assert_eq!(redis.pttl::<_, i64>(WITNESS_KEY).unwrap(), -1);
 
-    let paused = format!("{count} {confirmed} {born} {since} {base} {FAR_OFF}000 {run}");
-    let () = redis.set(WITNESS_KEY, paused).unwrap();
+    let paused = format!("{born} {since} 0 {FAR_OFF}000 {run}");
+    redis::pipe()
+        .atomic()
+        .zrem(WITNESS_KEY, state)
+        .zadd(WITNESS_KEY, paused, 2)
+        .exec(&mut redis)
+        .unwrap();
     let newcomer = client.connect(server.url() + "?restart_grace=10ms").await;
     assert_fails(newcomer.lock("b").timeout(SECOND / 2).await, Unavailable, "loss_pause");
     // No grace means no pause either.

@@ -5,18 +5,19 @@
 -- KEYS[n + 1]   the last fence, a string          \  left out while the slot is split between two
 -- KEYS[n + 2]   an index of the queues, a hash     > servers: nothing is then granted or handed over
 -- KEYS[n + 3]   every lock's queue, a sorted set  /
--- KEYS[n + 4]   the witness, if this call is to consult it
+-- KEYS[n + 4]   the witness, if this call may have to raise its count
 -- ARGV[1]       a letter for each operation: see dispatch.lua
 -- ARGV[2]       the server time after which this batch must grant nothing
 -- ARGV[2i + 1]  its record, `tenure1:h:<token>:<client>:<label>:`, or just the head, up to <client>
 -- ARGV[2i + 2]  its terms: the lease in milliseconds, then what else it needs
 -- ARGV[2n + 3]  flags: `c` if replicas must confirm grants, `d` if the sender hears no messages, `g`
---               if the server must grant nothing now, so nothing is handed over, and `w` to consult
---               the witness even if no fence is drawn
--- ARGV[2n + 4]  and the next two: what the sender knows of the witness. See witness.lua.
+--               if the server must grant nothing now, so nothing is handed over
+-- ARGV[2n + 4]  the witness's state, as the sender knows it: see witness.lua
+-- ARGV[2n + 5]  present if the count is to be raised even when no fence is drawn
 --
 -- Reply: for each operation, a fence, YES, NO, LATE or AGAIN; or an array, from a waiter or a
--- report; or a string, which is that operation's error. Then the witness's answer, if it was consulted.
+-- report; or a string, which is that operation's error. If the count was to be raised, then follows
+-- the new count, or nil if the state is another, or { an error }.
 --
 -- Times in microseconds and fences are texts of 16 digits, and are compared as such. Converting
 -- costs as much as a command, and Lua would round them on the way back. Numbers are formatted with
@@ -27,9 +28,8 @@ local call, sub = redis.call, string.sub
 local kinds = ARGV[1]
 local count = #kinds
 local index_key = KEYS[count + 2]
-local flags = ARGV[2 * count + 3]
 local replies = { false }
-local consults_witness = flags:byte(-1) == 119 -- `w` comes last
+local raises_count = ARGV[2 * count + 5]
 
 local micros -- read once, if needed
 local function now()
@@ -44,7 +44,7 @@ end
 local function draw_fence(floor)
   local key, fence = KEYS[count + 1], now()
   local last = call('SET', key, fence, 'KEEPTTL', 'GET')
-  consults_witness = true
+  raises_count = true
   if last and #last == 16 and last < fence and not (floor and floor > fence) then return fence end
 
   local number = math.max(fence, floor or 0, not last and 0 or last:find('^%d+$') and last + 1 or FENCE_LIMIT)
@@ -59,9 +59,9 @@ local function draw_fence(floor)
 end
 
 local function finish()
-  local witness_key, known = KEYS[count + 4], 2 * count + 4
-  if witness_key and consults_witness then
-    replies[count + 1] = consult_witness(witness_key, ARGV[known], ARGV[known + 1], ARGV[known + 2], true)
+  if raises_count and KEYS[count + 4] then
+    local raised = redis.pcall('ZADD', KEYS[count + 4], 'XX', 'INCR', '1', ARGV[2 * count + 4])
+    replies[count + 1] = raised and raised.err and { raised.err } or raised
   end
   return replies
 end

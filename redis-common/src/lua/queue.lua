@@ -12,6 +12,7 @@
 -- A message goes to the channel `tenure:<client>` and is `<kind> <token> <number> <fence> <key>`.
 
 local queues_key = KEYS[count + 3]
+local flags = ARGV[2 * count + 3]
 index = index or {}
 
 local function tell(record, kind, number, fence, key)

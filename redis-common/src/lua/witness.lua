@@ -1,72 +1,79 @@
--- The witness: one key for each primary and prefix, by which a process can tell that the server has
--- lost data. witness.rs is the other side of this. It takes nothing from the other files, and is also
--- run as a script of its own.
+-- Compares a primary's witness with what the caller knows of it, and starts the grace or the pause if
+-- one is due. It is a script of its own, and witness.rs is the other side of it.
 --
--- Its value is `<count> <confirmed> <state>`, and the state is `<born> <since> <base> <pause ends> <run>`.
--- All but <run> have 16 digits, and times are the server's, in microseconds.
+-- KEYS[1]   the witness, a sorted set with two members:
 --
---   count       rises with each call that may have granted or renewed a lock
---   confirmed   the highest count that some process knew to be on every replica
+--   member                                     score
+--   <born> <since> <base> <pause ends> <run>   the count, which rises with grants and renewals
+--   confirmed                                  the highest count known to be on every replica
+--
 --   born        when the key was made, which tells it from any other
---   since       from when this run of the server has had it, or else when it was last found wanting
+--   since       from when this run of the server has had it, or else when it was found to have lost data
 --   base        the count at that time
 --   pause ends  nothing is granted before this
 --   run         the server's run_id, or - if that is unknown
 --
--- known_count and known_state are what the caller last knew; the state is empty if it knew nothing.
--- terms are `<when it knew that> <its pause> <run> <1 if this is the connection's first call, or 0>`.
--- The first is 0 if no replica has confirmed any of it, and then its loss is no loss of a lock.
--- Returns the value, or { an error }.
+-- The first member is the state. Times are the server's, in microseconds.
+--
+-- ARGV[1], [2]   the count and the state that the caller knows; the state is empty if it knows none
+-- ARGV[3]        when it last saw them
+-- ARGV[4], [5]   the caller's pause, and the run that it is connected to
+-- ARGV[6]        present on a connection's first call
+--
+-- Reply: { count, confirmed, state }
 
-local function consult_witness(key, known_count, known_state, terms, raises)
-  local old = redis.pcall('GET', key)
-  if type(old) == 'table' then return { old.err } end
-  local value = old or ''
-  local count, confirmed, old_state = value:sub(1, 16), value:sub(18, 33), value:sub(35)
-  local state, is_first_call = old_state, terms:byte(-1) == 49
+local key, known_count, known_state, seen = KEYS[1], ARGV[1] + 0, ARGV[2], ARGV[3] + 0
+local pause, run, is_first_call = ARGV[4] + 0, ARGV[5], ARGV[6]
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
 
-  if is_first_call or state == '' or state ~= known_state or count < known_count then
-    local time = redis.call('TIME')
-    local now = time[1] * 1000000 + time[2]
-    local seen, pause, run = terms:match('^(%d+) (%d+) (%S+)')
-    local born, since, base, pause_ends, last_run = now, now, 0, 0, run
-    if not old then
-      count = '0000000000000000'
-      confirmed = count
-    elseif #old > 102 and old:find('^%d+ %d+ %d+ %d+ %d+ %d+ %S+$') then
-      born, since, base, pause_ends, last_run = state:match('^(%d+) (%d+) (%d+) (%d+) (%S+)$')
-      born, since, base, pause_ends = born + 0, since + 0, base + 0, pause_ends + 0
-    else
-      return { 'it holds something else' }
-    end
-
-    -- If the clock has gone back, the grace starts again and the pause keeps its length.
-    local has_restarted = is_first_call and (run ~= last_run and run ~= '-' or since > now)
-    if since > now and has_restarted then pause_ends = math.max(pause_ends - since + now, 0) end
-
-    local has_forgotten = false
-    if known_state ~= '' then
-      local known_born, known_since, known_pause_ends = known_state:match('^(%d+) (%d+) %d+ (%d+)')
-      -- After a restart others raise the count again, so what survived it is judged by the base.
-      local survived = since > known_since + 0 and base or count + 0
-      has_forgotten = seen ~= '0' and (born ~= known_born + 0 or survived < known_count + 0)
-      seen = math.max(seen, known_since)
-      -- A pause that was lost in a failover is recorded again, for no longer than it had left.
-      local left = math.min(known_pause_ends - seen, pause)
-      pause_ends = math.max(pause_ends, math.min(known_pause_ends, now + left))
-    end
-    -- The pause counts from `since`, so that a process which comes late does not start it again.
-    -- That time is no good if the caller saw the lost data after it.
-    if has_restarted or has_forgotten and since <= seen then since, base, last_run = now, count + 0, run end
-    if has_forgotten then pause_ends, known_count = math.max(pause_ends, since + pause), confirmed end
-    state = string.format('%016.0f %016.0f %016.0f %016.0f ', born, since, base, pause_ends) .. last_run
-  end
-
-  if raises then count = string.format('%016.0f', count + 1) end
-  value = count .. ' ' .. (known_count > confirmed and known_count or confirmed) .. ' ' .. state
-  if value == old then return old end
-  -- A full server takes the write only after a DEL, which is worth it for a new state.
-  if state ~= old_state then redis.pcall('DEL', key) end
-  local failure = redis.pcall('SET', key, value).err
-  return not failure and value or state == old_state and old or { failure }
+local function parse(state)
+  local born, since, base, pause_ends, last_run = state:match('^(%d+) (%d+) (%d+) (%d+) (%S+)$')
+  return born and { born = born + 0, since = since + 0, base = base + 0, pause_ends = pause_ends + 0, run = last_run }
 end
+
+local stored, count, confirmed, old_state = redis.call('ZRANGE', key, '0', '2', 'WITHSCORES'), 0, 0, nil
+for i = 1, #stored, 2 do
+  local member, score = stored[i], stored[i + 1] + 0
+  if member == 'confirmed' then confirmed = score else old_state, count = member, score end
+end
+local witness = { born = now, since = now, base = 0, pause_ends = 0, run = run }
+if #stored > 0 then witness = #stored == 4 and old_state and parse(old_state) end
+if not witness then return redis.error_reply('ERR it holds something else') end
+
+-- If the clock has gone back, the grace starts again and the pause keeps its length.
+local has_restarted = is_first_call and (run ~= witness.run and run ~= '-' or witness.since > now)
+if has_restarted and witness.since > now then
+  witness.pause_ends = math.max(witness.pause_ends - witness.since + now, 0)
+end
+
+local known, has_forgotten = parse(known_state), false
+if known then
+  -- After a restart others raise the count again, so what survived it is judged by the base.
+  local survived = witness.since > known.since and witness.base or count
+  has_forgotten = witness.born ~= known.born or survived < known_count
+  seen = math.max(seen, known.since)
+  -- A pause that was lost in a failover is recorded again, for no longer than it had left.
+  local left = math.min(known.pause_ends - seen, pause)
+  witness.pause_ends = math.max(witness.pause_ends, math.min(known.pause_ends, now + left))
+end
+
+-- The pause counts from `since`, so that a process which comes late does not start it again. That
+-- time is no good if the caller saw the lost data after it.
+if has_restarted or has_forgotten and witness.since <= seen then
+  witness.since, witness.base, witness.run = now, count, run
+end
+if has_forgotten then witness.pause_ends = math.max(witness.pause_ends, witness.since + pause) end
+
+local state = string.format('%.0f %.0f %.0f %.0f ', witness.born, witness.since, witness.base, witness.pause_ends)
+state = state .. witness.run
+local confirms_more = not has_forgotten and confirmed < known_count and known_count <= count
+if confirms_more then confirmed = known_count end
+if state ~= old_state then
+  -- After a DEL, even a full server takes the write.
+  redis.call('DEL', key)
+  redis.call('ZADD', key, count, state, confirmed, 'confirmed')
+elseif confirms_more then
+  redis.pcall('ZADD', key, confirmed, 'confirmed')
+end
+return { count, confirmed, state }

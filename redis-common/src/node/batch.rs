@@ -25,7 +25,7 @@ pub(super) struct Pipeline {
 pub(super) struct Shape {
     /// For each command, how many operations it carries.
     calls: Vec<usize>,
-    /// The last command asks this, after its operations if it has any.
+    /// The last command raises the witness's count, after its operations if it has any.
     question: Option<Question>,
 }
 
@@ -62,12 +62,12 @@ impl Pipeline {
             let can_ask = batches.peek().is_none() && !detour.alone && !detour.asking;
             let asked = unasked.take_if(|question| can_ask && question.witness.slot == slot);
             // A lone batch of releases knows for itself whether it has handed a lock over.
-            let must_ask = asked.is_some() && (may_grant || !commands.is_empty());
-            commands.push(script_call(session, batch, asked, must_ask, now));
+            let must_raise = asked.is_some() && (may_grant || !commands.is_empty());
+            commands.push(script_call(session, batch, asked, must_raise, now));
             calls.push(batch.len());
         }
         if let Some(question) = unasked {
-            commands.push(question.command(&session.asker(), true));
+            commands.push(question.raise());
             calls.push(0);
         }
         Self { commands, shape: Shape { calls, question } }
@@ -91,7 +91,7 @@ impl Shape {
                 Reply::Array(items) if count > 0 => items.drain(count.min(items.len())..).next()?,
                 reply => reply.clone(),
             };
-            session.hear_witness(question, &answer, shortfall.is_none()).err()
+            session.take_raised(&question, &answer, shortfall.is_none()).err()
         });
         let calls = self.calls.into_iter().zip(replies);
         let replies = calls.flat_map(|(count, reply)| match reply {
@@ -123,7 +123,7 @@ fn script_call(
     session: &Session,
     batch: &[Operation],
     question: Option<&Question>,
-    must_ask: bool,
+    must_raise: bool,
     now: Instant,
 ) -> Command {
     let (context, first) = (&session.context, &batch[0]);
@@ -134,7 +134,7 @@ fn script_call(
     let (name, script) =
         if first.detour.with_source { ("EVAL", &SCRIPT.source) } else { ("EVALSHA", &SCRIPT.sha1) };
 
-    let size = script.len() + 384 + batch.iter().map(|each| each.size() + 1).sum::<usize>();
+    let size = script.len() + 288 + batch.iter().map(|each| each.size() + 1).sum::<usize>();
     let mut command = Command::with_capacity(name, 3 * batch.len() + 12, size);
     let mut number = itoa::Buffer::new();
     command.push(script.as_bytes());
@@ -151,11 +151,13 @@ fn script_call(
         (b'c', session.has_replicas()),
         (b'd', !context.is_subscribed.load(Ordering::Relaxed)),
         (b'g', session.unfit.is_some() || session.wait(now).is_some()),
-        (b'w', must_ask),
     ];
     command.push(flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)));
     if let Some(question) = question {
-        question.push_arguments(&mut command, &session.asker());
+        command.push(question.state().as_bytes());
+        if must_raise {
+            command.push(b"raise");
+        }
     }
     command
 }

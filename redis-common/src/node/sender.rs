@@ -252,7 +252,7 @@ impl<'a> Sender<'a> {
                 Some(_) => Health::full_query(),
                 None => session.health.brief_query(),
             };
-            query.extend(question.iter().map(|question| question.command(&session.asker(), false)));
+            query.extend(question.iter().map(|question| session.check(question)));
             self.main.launch(&*session.main, query, Cargo::Check(question), now);
         }
     }
@@ -271,7 +271,7 @@ impl<'a> Sender<'a> {
         }
         if let Some((question, reply)) = answer {
             let is_confirmed = self.node.replicas().needed(now) == 0;
-            let _ = self.session.hear_witness(question, &reply, is_confirmed);
+            self.session.take_checked(&question, &reply, is_confirmed);
         }
         self.tell_holders(false);
         if self.node.replicas().want_new_connection(now) {

@@ -15,8 +15,8 @@ use crate::explain::connect_error;
 use crate::health::Health;
 use crate::options::invalid;
 use crate::settings::{Address, Servers};
-use crate::transport::{Connection, Reply};
-use crate::witness::{Asker, Question, Wait, Witness};
+use crate::transport::{Command, Connection, Reply};
+use crate::witness::{Question, Wait, Witness};
 
 pub(super) struct Session {
     pub(super) context: Arc<Context>,
@@ -75,7 +75,11 @@ impl Session {
                 context,
                 shard,
             };
-            session.consult_witness().await?;
+            if let Some(question) = session.question(opened) {
+                for reply in session.main.send(vec![session.check(&question)]).await? {
+                    session.take_checked(&question, &reply, !session.has_replicas());
+                }
+            }
             if session.has_replicas() {
                 session.confirming = Some(session.context.transport.connect(&endpoint).await?);
             }
@@ -133,43 +137,50 @@ impl Session {
         Some(self.witness()?.ask(self.server_time(now)))
     }
 
-    pub(super) fn asker(&self) -> Asker<'_> {
-        Asker {
-            options: &self.context.settings.options,
-            run_id: self.health.run_id(),
-            is_first_call: !self.is_witnessed.load(Ordering::Relaxed),
-        }
-    }
-
-    /// Takes the witness's answer. Fails if the grants that were sent with the question do not count.
-    pub(super) fn hear_witness(
+    /// Fails if the grants that were sent with the raise do not count.
+    pub(super) fn take_raised(
         &self,
-        question: Question,
+        question: &Question,
         reply: &Reply,
         is_confirmed: bool,
     ) -> Result<()> {
-        if matches!(reply, Reply::Error(error) if error.starts_with("MOVED ") || error.starts_with("ASK "))
-        {
-            // A slot that moves is no sign of a loss. The primary gets another witness.
-            self.context.trouble.notify_one();
+        if self.is_redirect(reply) {
             return Ok(());
         }
-        let wait = question.answer(reply, is_confirmed, &self.context.settings.options)?;
-        // If the clock has gone back, another first call mends the witness's times.
-        let is_ahead = wait.is_some()
-            && self
-                .witness()
-                .is_some_and(|witness| witness.is_ahead_of(self.server_time(Instant::now())));
-        self.is_witnessed.store(!is_ahead, Ordering::Relaxed);
-        wait.map_or(Ok(()), |wait| Err(wait.error()))
+        question.take_raised(reply, is_confirmed, &self.context.settings.options)?;
+        if self.is_witnessed.load(Ordering::Relaxed) { Ok(()) } else { Err(Question::doubt()) }
     }
 
-    /// Fails only if the connection does: renewals and releases need no witness.
-    async fn consult_witness(&self) -> Result<()> {
-        let Some(question) = self.question(Instant::now()) else { return Ok(()) };
-        let reply = self.main.send(vec![question.command(&self.asker(), false)]).await?.pop();
-        let _ = self.hear_witness(question, &reply.unwrap_or(Reply::Nil), !self.has_replicas());
-        Ok(())
+    pub(super) fn check(&self, question: &Question) -> Command {
+        let is_first_call = !self.is_witnessed.load(Ordering::Relaxed);
+        question.check(&self.context.settings.options, self.health.run_id(), is_first_call)
+    }
+
+    /// A check that fails is no reason to end the session: renewals and releases need no witness.
+    pub(super) fn take_checked(&self, question: &Question, reply: &Reply, is_confirmed: bool) {
+        if self.is_redirect(reply) {
+            return;
+        }
+        match question.take_checked(reply, is_confirmed, &self.context.settings.options) {
+            Ok(()) => {
+                // If the clock has gone back, another first call mends the witness's times.
+                let is_ahead = question.witness.is_ahead_of(self.server_time(Instant::now()));
+                self.is_witnessed.store(!is_ahead, Ordering::Relaxed);
+            }
+            Err(error) => {
+                tracing::debug!(target: "tenure", %error, "the witness could not be checked")
+            }
+        }
+    }
+
+    /// A slot that moves is no sign of a loss. The primary gets another witness.
+    fn is_redirect(&self, reply: &Reply) -> bool {
+        let Reply::Error(error) = reply else { return false };
+        let is_redirect = error.starts_with("MOVED ") || error.starts_with("ASK ");
+        if is_redirect {
+            self.context.trouble.notify_one();
+        }
+        is_redirect
     }
 
     pub(super) fn set_clock(&self, health: &Health) {

@@ -135,6 +135,7 @@ impl Router {
         let (keys, mut witnesses) = (&self.context.keys, mem::take(&mut routes.witnesses));
         routes.slots.clear();
         for Primary { address, slots, replicas } in primaries {
+            let stays = former.contains_key(&address);
             let is_running = former.get(&address).is_some_and(|node| !node.has_ended());
             let known = if is_running {
                 former.remove(&address)
@@ -146,12 +147,11 @@ impl Router {
                     .filter(|node| !node.has_ended())
             };
             let witness = keys.witness_slot(&slots).map(|slot| {
-                let new = || Arc::new(Witness::new(slot, keys.witness(slot)));
-                routes
-                    .witnesses
-                    .entry(slot)
-                    .or_insert(witnesses.remove(&slot).unwrap_or_else(new))
-                    .clone()
+                // A successor need not have a witness that never counted a grant.
+                let old = witnesses.remove(&slot).filter(|old| stays || old.has_counted());
+                let witness = old.unwrap_or_else(|| Witness::new(slot, keys.witness(slot)).into());
+                routes.witnesses.insert(slot, witness.clone());
+                witness
             });
             let shard = Shard { witness, replicas };
             let node = match known {
