@@ -77,6 +77,11 @@ impl RedisBuilder {
         self
     }
 
+    /// Takes half a second to load each key of a snapshot. See [`RedisServer::add_bulky_keys`].
+    pub fn slow_to_load(self) -> Self {
+        self.config("key-load-delay", 500_000)
+    }
+
     /// Starts a server, and waits until it answers.
     pub fn start(&self) -> RedisServer {
         retry_port_race(|| {
@@ -238,6 +243,12 @@ impl RedisServer {
     /// Kills the server if it is alive, and starts it again on the same port with no data.
     pub fn restart(&self) {
         self.restart_with(&[], None);
+    }
+
+    /// Adds keys so large that a server which loads them attends to its connections after each.
+    pub fn add_bulky_keys(&self, count: usize) {
+        self.run(&["CONFIG", "SET", "rdbcompression", "no"]);
+        (0..count).for_each(|key| self.run(&["SETRANGE", &key.to_string(), "2100000", "x"]));
     }
 
     /// The data as it is now, for [`restart_as_primary`](Self::restart_as_primary).

@@ -136,14 +136,11 @@ async fn an_empty_primary_with_a_late_replica_is_paused_and_its_holders_hear_wit
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_grace_after_an_old_snapshot_starts_when_it_has_been_loaded() {
-    // 30 keys take 3 s, during which the server answers that it is loading.
-    let slow = RedisServer::builder()
-        .config("key-load-delay", 100_000)
-        .config("loading-process-events-interval-bytes", 1024)
-        .config("rdbcompression", "no");
-    let deployment = Deployment::start_with(Topology::Single, slow);
+    let deployment =
+        Deployment::start_with(Topology::Single, RedisServer::builder().slow_to_load());
     let (users, server) = (deployment.users("").await, deployment.primary(NAME));
-    (0..30).for_each(|key| server.run(&["SETRANGE", &key.to_string(), "2000", "x"]));
+    // It takes over 3 s, during which the server answers that it is loading.
+    server.add_bulky_keys(6);
     let snapshot = server.snapshot();
     let held = users.each(take).await;
 

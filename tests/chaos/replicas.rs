@@ -116,18 +116,14 @@ async fn a_server_without_wait_works_unless_replicas_are_insisted_on() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_replica_that_is_loading_its_snapshot_holds_nothing_up() {
     let group = Replicated::start(1);
-    (0..80).for_each(|key| group.primary.run(&["SETRANGE", &key.to_string(), "2000", "x"]));
-    group.primary.run(&["CONFIG", "SET", "rdbcompression", "no"]);
+    group.primary.add_bulky_keys(16);
     let users = connect(&group, "").await;
     let take =
         async |user: &User| user.locks.lock(user.name("held")).lease(2 * SECOND).await.unwrap();
     let held = users.each(take).await;
 
-    // The 80 keys take 8 s, during which it tells the primary that it is alive.
-    let newcomer = RedisServer::builder()
-        .config("key-load-delay", 100_000)
-        .config("loading-process-events-interval-bytes", 1024)
-        .start();
+    // It takes 8 s, during which it tells the primary that it is alive.
+    let newcomer = RedisServer::builder().slow_to_load().start();
     newcomer.run(&["REPLICAOF", "127.0.0.1", &group.primary.port().to_string()]);
     let looks_online = || {
         let info: String = group.primary.query(&["INFO", "replication"]);
