@@ -43,6 +43,24 @@ async fn a_new_process_gets_nothing_from_the_side_that_the_sentinels_have_left()
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn without_wait_a_primary_grants_only_while_a_majority_vouches_for_it() {
+    let without_wait = RedisServer::builder().args(["--rename-command", "WAIT", ""]);
+    let deployment = Deployment::start_with(Topology::Sentinel, without_wait);
+    let users = deployment.users("").await;
+    let take = async |user: &User| user.locks.lock("a").lease(3 * SECOND).await.unwrap();
+    let held = users.each(take).await;
+
+    let _partition = isolate(&deployment, "a");
+    for guard in held {
+        timeout(SOON, guard.lost()).await.expect("the old side goes on renewing");
+    }
+    let newcomers = deployment.users_named(["holder"; 2], "").await;
+    for refused in newcomers.each(async |user| user.locks.lock("b").timeout(SECOND).await).await {
+        assert_unavailable(refused, "replicas cannot confirm");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_sentinel_that_goes_silent_with_the_primary_delays_nobody() {
     let deployment = Deployment::start(Topology::Sentinel);
     let primary = deployment.primary("a");

@@ -23,8 +23,10 @@ const VOUCH_RENEWAL: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Replicas {
-    /// The user gave the number, or the server has no `WAIT`.
+    /// The user gave the number.
     fixed: Option<usize>,
+    /// Without `WAIT` no replica counts as live, so all that are known are left out.
+    can_wait: bool,
     /// How many have been live, less those that were given up on.
     expected: usize,
     /// How many the primary lists, in any state.
@@ -37,7 +39,7 @@ pub(super) struct Replicas {
 impl Replicas {
     pub(super) fn new(fixed: Option<usize>, report: Option<ReplicaReport>) -> Self {
         let expected = report.map_or(0, |report| report.live);
-        Self { fixed, expected, attached: 0, missing_since: None, report }
+        Self { fixed, can_wait: true, expected, attached: 0, missing_since: None, report }
     }
 
     pub(super) fn needed(self, now: Instant) -> usize {
@@ -59,7 +61,7 @@ impl Replicas {
     /// since the name may lead to another server by now: `connected` is when that was opened.
     #[must_use]
     pub(super) fn seeing(mut self, health: &Health, connected: Instant, now: Instant) -> Self {
-        let live = health.live_replicas();
+        let live = if self.can_wait { health.live_replicas() } else { 0 };
         let vouched = self.report.map_or(Some(connected), |report| report.vouched);
         if live >= self.expected || vouched.is_some_and(|when| self.were_absent_at(when)) {
             (self.expected, self.missing_since) = (live, None);
@@ -72,7 +74,8 @@ impl Replicas {
 
     /// Whether some are missing or still syncing, so that the number may change soon.
     pub(super) fn are_unsettled(self) -> bool {
-        self.fixed.is_none() && (self.missing_since.is_some() || self.attached > self.expected)
+        let are_syncing = self.can_wait && self.attached > self.expected;
+        self.fixed.is_none() && (self.missing_since.is_some() || are_syncing)
     }
 
     /// Whether the Sentinels or the Cluster should be asked to vouch now.
@@ -91,11 +94,11 @@ impl Replicas {
         self.fixed.is_none() && self.needed(now) > self.expected
     }
 
-    /// Gives up on confirmation, and returns `true`, unless the user has insisted on it.
+    /// Gives up on confirmation, unless the user has insisted on it. Returns whether that is new.
     pub(super) fn do_without_wait(&mut self) -> bool {
-        let may = self.fixed.is_none();
-        self.fixed.get_or_insert(0);
-        may
+        let is_new = self.can_wait && self.fixed.is_none();
+        (self.can_wait, self.expected, self.missing_since) = (false, 0, None);
+        is_new
     }
 
     fn were_absent_at(self, moment: Instant) -> bool {
