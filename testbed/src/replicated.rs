@@ -2,7 +2,7 @@
 
 use redis::InfoDict;
 
-use crate::{RedisBuilder, RedisServer, wait_until};
+use crate::{RedisBuilder, RedisServer, wait_for, wait_until};
 
 /// A primary and its replicas, with nothing to fail over for them.
 #[derive(Debug)]
@@ -63,5 +63,7 @@ pub(crate) fn is_online(replica: &RedisServer, primary: &RedisServer) -> bool {
 
 /// The port of the server that `server` replicates, or `None` for a primary.
 pub(crate) fn followed_port(server: &RedisServer) -> Option<u16> {
-    server.query::<InfoDict>(&["INFO", "replication"]).get("master_port")
+    // A Sentinel that changes a server's role also cuts its connections.
+    let ask = || server.try_query::<InfoDict>(&["INFO", "replication"]).ok();
+    wait_for("the server tells whom it follows", ask).get("master_port")
 }

@@ -128,9 +128,9 @@ impl Sentinel {
     }
 
     fn settle(&self) -> bool {
-        let Some(primary) = self.agreed_primary().filter(|primary| primary.is_running()) else {
-            return false;
-        };
+        // An order that a partition held back can make a replica of it, until the next failover.
+        let is_in_office = |it: &&RedisServer| it.is_running() && followed_port(it).is_none();
+        let Some(primary) = self.agreed_primary().filter(is_in_office) else { return false };
         let replicas: Vec<_> = self.all_but(primary).filter(|node| node.is_running()).collect();
         // Roles are read before the Sentinels are asked, so that a replica which a failover has just
         // promoted is never taken for a stray.

@@ -114,6 +114,9 @@ impl Task {
                 Ok(None) => rest += Duration::from_millis(1),
                 Err(error) => {
                     let kind = error.kind();
+                    if kind == ErrorKind::Unavailable {
+                        tracing::warn!(%error, "no answer");
+                    }
                     assert!(
                         matches!(kind, ErrorKind::TimedOut | ErrorKind::Unavailable),
                         "{error}"
