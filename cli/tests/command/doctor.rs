@@ -65,7 +65,7 @@ fn rights_that_locks_can_do_without_are_warnings() {
 #[test]
 fn a_queue_that_works_only_by_polling_is_a_warning() {
     let fixture = Fixture::new();
-    for (rule, fact) in [("-zadd", "not served in order"), ("-publish", "to learn of its turn")] {
+    for (rule, fact) in [("-hset", "not served in order"), ("-publish", "to learn of its turn")] {
         let outcome = doctor_as(&fixture, &fixture.server, &[rule]);
         assert_finds(outcome.exits(0).prints(fact), &[["warn", "queue"]]);
     }
@@ -75,8 +75,10 @@ fn a_queue_that_works_only_by_polling_is_a_warning() {
 fn a_user_who_cannot_lock_fails() {
     let fixture = Fixture::new();
     doctor_as(&fixture, &fixture.server, &["resetkeys", "~cache:*"]).exits(69).complains("NOPERM");
-    let outcome = doctor_as(&fixture, &fixture.server, &["-set"]);
-    assert_finds(outcome.exits(1), &[["FAIL", "acquire"]]);
+    for rule in ["-set", "-zadd"] {
+        let outcome = doctor_as(&fixture, &fixture.server, &[rule]);
+        assert_finds(outcome.exits(1), &[["FAIL", "acquire"]]);
+    }
 }
 
 #[test]

@@ -70,9 +70,11 @@ state = state .. witness.run
 local confirms_more = not has_forgotten and confirmed < known_count and known_count <= count
 if confirms_more then confirmed = known_count end
 if state ~= old_state then
-  -- After a DEL, even a full server takes the write.
-  redis.call('DEL', key)
+  -- After a ZREM, even of nothing, a full server takes the write. The old state goes last, so that a
+  -- user who is denied one of these commands changes nothing.
+  redis.call('ZREM', key, '')
   redis.call('ZADD', key, count, state, confirmed, 'confirmed')
+  redis.call('ZREM', key, old_state or '')
 elseif confirms_more then
   redis.pcall('ZADD', key, confirmed, 'confirmed')
 end
