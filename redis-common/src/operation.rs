@@ -8,7 +8,7 @@ use tenure_core::backend::{Claim, Force, Place, Token, Turn};
 use tenure_core::{Error, Holder, LockInfo, LockState, Mode, Result};
 
 use crate::context::Context;
-use crate::script::{LATE, NO, RESTING, REVOKED};
+use crate::script::{self, LATE, NO, RESTING, REVOKED};
 use crate::transport::Reply;
 
 /// What the backend was asked to do.
@@ -139,72 +139,50 @@ impl Request<'_> {
         Operation { letter, bytes: buffer, key_ends, record_ends, slot, effect, detour }
     }
 
-    /// Returns the operation's letter.
+    /// Returns the operation's code. `lua/dispatch.lua` lists the terms of each.
     fn put_terms(self, buffer: &mut Vec<u8>) -> u8 {
         let lease = |claim: &Claim| claim.lease.as_millis().try_into().unwrap_or(u64::MAX);
-        match self {
+        let limit = |claim: &Claim| u64::from(claim.mode.limit());
+        let unsigned = |fence: i64| u64::try_from(fence).unwrap_or(0);
+        let (code, numbers): (char, &[u64]) = match self {
             Self::Acquire(claim, place) => {
                 let Place { attempt, arrival, .. } = place.unwrap_or(Place::new(1, None));
-                let letter = if place.is_some() { b'w' } else { b't' };
-                let (limit, floor) =
-                    (claim.mode.limit(), claim.fence_floor.try_into().unwrap_or(0));
-                let (attempt, arrival) = (attempt.into(), arrival.unwrap_or(0));
-                let terms = [attempt, lease(claim), limit.into(), floor, arrival];
-                if let [1, lease, 1, 0, 0] = terms {
-                    put_numbers(buffer, &[lease]);
-                    return letter;
+                let (floor, arrival) = (unsigned(claim.fence_floor), arrival.unwrap_or(0));
+                match (place, [attempt.into(), lease(claim), limit(claim), floor, arrival]) {
+                    (None, [1, lease, 1, 0, 0]) => (script::OP_PLAIN_TRY, &[lease]),
+                    (Some(_), [1, lease, 1, 0, 0]) => (script::OP_PLAIN_WAIT, &[lease]),
+                    (None, terms) => (script::OP_TRY, &{ terms }),
+                    (Some(_), terms) => (script::OP_WAIT, &{ terms }),
                 }
-                put_numbers(buffer, &terms);
-                letter.to_ascii_uppercase()
             }
-            Self::Extend(claim) => {
-                put_numbers(buffer, &[lease(claim)]);
-                b'e'
-            }
-            Self::Check(_) => {
-                put_numbers(buffer, &[1]);
-                b'e'
-            }
+            Self::Extend(claim) => (script::OP_EXTEND, &[lease(claim)]),
+            Self::Check(_) => (script::OP_EXTEND, &[1]),
             Self::Restore(claim, fence) => {
-                let fence = fence.try_into().unwrap_or(0);
-                put_numbers(buffer, &[lease(claim), claim.mode.limit().into(), fence]);
-                b'b'
+                (script::OP_RESTORE, &[lease(claim), limit(claim), unsigned(fence)])
             }
-            Self::Release { holds_on: false, buries, .. } => {
-                if buries {
-                    b'R'
-                } else {
-                    b'r'
-                }
-            }
-            Self::Release { claim, buries, .. } => {
-                put_numbers(buffer, &[lease(claim)]);
-                if buries { b'H' } else { b'h' }
-            }
-            Self::Swap(claim, old) => {
-                put_numbers(buffer, &[lease(claim)]);
-                put(buffer, [b" ", &old.to_hex()]);
-                b's'
-            }
-            Self::Force(_, Force::Revoke) => b'f',
-            Self::Force(_, Force::Delete) => b'F',
-            Self::Inspect(_) => b'i',
-            Self::Probe(_) => b'p',
+            Self::Release { claim, holds_on, buries } => (
+                if buries { script::OP_RELEASE_AND_TOMBSTONE } else { script::OP_RELEASE },
+                if holds_on { &[lease(claim)] } else { &[] },
+            ),
+            Self::Swap(claim, _) => (script::OP_SWAP_TOKEN, &[lease(claim)]),
+            Self::Force(_, Force::Revoke) => (script::OP_REVOKE, &[]),
+            Self::Force(_, Force::Delete) => (script::OP_DELETE, &[]),
+            Self::Inspect(_) => (script::OP_INSPECT, &[]),
+            Self::Probe(_) => (script::OP_PROBE, &[]),
+        };
+        for (index, number) in numbers.iter().enumerate() {
+            buffer.extend((index > 0).then_some(b' '));
+            buffer.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
         }
+        if let Self::Swap(_, old) = self {
+            put(buffer, [b" ", &old.to_hex()]);
+        }
+        code as u8
     }
 }
 
 fn put<const N: usize>(buffer: &mut Vec<u8>, parts: [&[u8]; N]) {
     parts.into_iter().for_each(|part| buffer.extend_from_slice(part));
-}
-
-fn put_numbers(buffer: &mut Vec<u8>, numbers: &[u64]) {
-    for (index, number) in numbers.iter().enumerate() {
-        if index > 0 {
-            buffer.push(b' ');
-        }
-        buffer.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
-    }
 }
 
 /// Whether a reply reports a grant or a renewal.
@@ -213,19 +191,18 @@ pub(crate) fn is_success(reply: &Reply) -> bool {
 }
 
 pub(crate) fn read_turn(reply: &Reply) -> Result<Turn> {
-    let queued = || match reply.items() {
-        [arrival, after] => {
-            Some(Turn::Queued { arrival: arrival.number()?, ask_again: millis(after)? })
-        }
-        _ => None,
-    };
     match reply {
         Reply::Int(fence @ 1..) => Ok(Turn::Granted(*fence)),
         Reply::Int(NO) => Ok(Turn::Busy),
         Reply::Int(LATE) => {
             Err(Error::unavailable("the request reached the server too late").without_effect())
         }
-        _ => queued().ok_or_else(|| reply.unexpected()),
+        _ if let [arrival, after] = reply.items()
+            && let (Some(arrival), Some(ask_again)) = (arrival.number(), millis(after)) =>
+        {
+            Ok(Turn::Queued { arrival, ask_again })
+        }
+        _ => Err(reply.unexpected()),
     }
 }
 

@@ -159,7 +159,7 @@ impl Question {
         run_id: Option<&str>,
         is_first_call: bool,
     ) -> Command {
-        let mut command = Command::new("EVAL", [&WITNESS_SCRIPT, "1"]);
+        let mut command = Command::new("EVAL", [&WITNESS_SCRIPT.source, "1"]);
         command.push(&self.witness.key);
         let (count, seen) = (self.known.count.to_string(), self.known.seen.to_string());
         let pause = options.pause().as_micros().to_string();

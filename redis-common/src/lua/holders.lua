@@ -1,29 +1,31 @@
 -- Who holds a lock. All of it is in the lock's own key, which expires with its last holder.
 --
--- A holder's value is `tenure1:<state>:<token>:<client>:<label>:<fence>`, and its state is HOLDING,
--- OFFERED (kept for a waiter that has yet to confirm), RESTING (released, and waiting out its
--- min_hold) or REVOKED. An exclusive lock is that string; for the others, see group.lua. Anything
--- else in the key is a foreign holder, and is never written to.
+-- From records.lua: parse_holder
+-- From group.lua: group
+-- Gives: load_lock, find, admits, store, remove
 --
--- A lock is { key, kind }: 'free', 'single', 'group' or 'foreign'. A free one that is `doomed` still
--- has its key: deleting that is left to the end, as an heir may simply overwrite it. A holder is
--- { value, limit }, and in a group also { expires }. A single lock is its own holder.
+-- A holder is what `parse_holder` returns. A lock is { key, kind, has_key, value }, and its kind is:
+--
+--   free      nobody holds it. If it still `has_key`, dispatch.lua deletes that after the operation,
+--             since the next holder may simply overwrite it
+--   single    an exclusive lock: the key is a string, the `value` of its one holder
+--   group     shared holders or permits: see group.lua
+--   foreign   the key holds anything else, and is never written to
 
 local function load_lock(key)
   local value, kind = redis.pcall('GET', key), 'free'
   if type(value) == 'string' then
-    kind = #value >= 77 and sub(value, 1, 8) == 'tenure1:' and 'single' or 'foreign'
+    kind = #value >= SHORTEST_VALUE and value:find('^tenure1:') and 'single' or 'foreign'
   elseif value then
     kind = group().kind(key, value)
   end
-  return { key = key, kind = kind, value = value, limit = 1, doomed = false }
+  return { key = key, kind = kind, has_key = kind ~= 'free', value = kind == 'single' and value }
 end
 
--- The token's holder and its state.
+-- The token's holder, in any state, if it has one.
 local function find(lock, token)
-  local holder = lock.kind == 'single' and sub(lock.value, 11, 42) == token and lock
-    or lock.kind == 'group' and group().find(lock, token)
-  if holder then return holder, sub(holder.value, 9, 9) end
+  if lock.kind == 'group' then return group().find(lock, token) end
+  return lock.kind == 'single' and lock.value:sub(TOKEN_SPAN) == token and parse_holder(lock.value, 1)
 end
 
 local function admits(lock, limit, token)
@@ -34,12 +36,11 @@ end
 -- with a command that a full server accepts, which makes it accept the rest, and never empties the key.
 local function store(lock, value, limit, ttl, old)
   if limit > 1 then return group().store(lock, value, limit, ttl, old) end
-  if old then call('PEXPIRE', lock.key, ttl) end
-  call('SET', lock.key, value, 'PX', ttl)
-  lock.kind, lock.value, lock.doomed = 'single', value, false
+  if old then redis.call('PEXPIRE', lock.key, ttl) end
+  redis.call('SET', lock.key, value, 'PX', ttl)
+  lock.kind, lock.has_key, lock.value = 'single', true, value
 end
 
 local function remove(lock, holder)
-  if lock.kind == 'group' then return group().remove(lock, holder) end
-  lock.kind, lock.doomed = 'free', true
+  if lock.kind == 'group' and group().size(lock) > 1 then group().remove(lock, holder) else lock.kind = 'free' end
 end

@@ -1,32 +1,37 @@
 -- The common cases: an exclusive lock that nobody waits for is taken, renewed or released.
 --
+-- From batch.lua: call, sub, codes, count, replies, now, draw_fence, finish
+-- From index.lua: entries, index_error
+--
 -- They share one read, one delete and one fence, so a whole cycle costs about one command. Fences
 -- need only rise for each lock, and as the delete comes last, no lock is granted twice here.
 --
 -- Everything else is left without a reply, and so is all that follows it on the same lock. If that is
--- nothing, the script ends here, before the rest has cost anything to define.
+-- nothing, the script ends here. Lua allocates a script's functions anew on every call, so this file
+-- defines none, and comes before records.lua.
 
 do
   local left_over, values, freed, fence, fence_number
 
   for i = 1, count do
-    local key, kind, record, reply = KEYS[i], sub(kinds, i, i), ARGV[2 * i + 1], false
-    local is_plain = not (left_over and left_over[key]) and not (index and index[key] and kind ~= 'e')
-    if is_plain and (kind == 'w' or kind == 't') then
+    local key, code, record, terms = KEYS[i], count == 1 and codes or sub(codes, i, i), ARGV[2 * i + 1], ARGV[2 * i + 2]
+    local is_indexed = entries and (entries[2 * i - 1] or entries[2 * i])
+    local is_plain, reply = not (left_over and left_over[key]) and (not is_indexed or code == OP_EXTEND), false
+    if is_plain and (code == OP_PLAIN_WAIT or code == OP_PLAIN_TRY) then
       if fence == nil then
-        local is_drawn, text = false, nil
-        if now() <= ARGV[2] and not index_error then is_drawn, text = pcall(draw_fence) end
+        local not_after, is_drawn, text = ARGV[2], false, nil
+        if now() <= not_after and not index_error then is_drawn, text = pcall(draw_fence) end
         fence, fence_number = is_drawn and text, is_drawn and text + 0
       end
-      reply = fence and call('SET', key, record .. fence, 'NX', 'PX', ARGV[2 * i + 2]) and fence_number
-    elseif is_plain and (kind == 'r' or kind == 'e') then
+      reply = fence and call('SET', key, record .. fence, 'NX', 'PX', terms) and fence_number
+    elseif is_plain and (code == OP_RELEASE and terms == '' or code == OP_EXTEND) then
       values = values or call('MGET', unpack(KEYS, 1, count))
-      if values[i] and sub(values[i], 1, HEAD) == record then
+      if values[i] and sub(values[i], HEAD_SPAN) == record then
         reply = YES
-        if kind == 'e' then
+        if code == OP_EXTEND then
           -- It writes even when the lock lasts longer already, for WAIT to have something to confirm.
-          local left, lease = call('PTTL', key), ARGV[2 * i + 2]
-          call('PEXPIRE', key, left > lease + 0 and string.format('%.0f', left) or lease)
+          local left = call('PTTL', key)
+          call('PEXPIRE', key, left > terms + 0 and string.format('%.0f', left) or terms)
         elseif freed then
           freed[#freed + 1] = key
         else
@@ -36,8 +41,7 @@ do
     end
     replies[i] = reply
     if not reply then
-      left_over = left_over or {}
-      left_over[key] = true
+      if left_over then left_over[key] = true else left_over = { [key] = true } end
     end
   end
 

@@ -1,37 +1,33 @@
--- Who waits. One sorted set, in lexical order, has the places of all locks:
+-- Who waits. One sorted set, in lexical order, has the places of all locks.
 --
---   <key>\255<arrival> <lapses> <attempt> <lease> <limit> <floor> <c or -> <record>
---
--- No key has the byte 255, so each lock's places are together and in order of arrival. The index,
--- a hash, has three kinds of field:
---
---   <key>            ''                      the lock may have waiters
---   <key>\255<head>  the place               the token is queued
---   <key>\255<head>  when this is forgotten  the token is buried: its acquires take nothing
---
--- A message goes to the channel `tenure:<client>` and is `<kind> <token> <number> <fence> <key>`.
+-- From batch.lua: count, index_key, micros, draw_fence
+-- From index.lua: may_have_waiters, places
+-- From records.lua: with_state, parse_place, build_place
+-- From group.lua: millis, budget, first_with, group
+-- From holders.lua: admits, store
+-- Gives: queues_key, tell, remove_place, hand_over, take_place
 
-local queues_key = KEYS[count + 3]
-local flags = ARGV[2 * count + 3]
-index = index or {}
+local queues_key, flags = KEYS[count + 3], ARGV[2 * count + 3]
+may_have_waiters, places = may_have_waiters or {}, places or {}
 
+-- Sends a message to the record's process. subscriber.rs reads it.
 local function tell(record, kind, number, fence, key)
-  local message = kind .. ' ' .. sub(record, 11, 42) .. ' ' .. number .. ' ' .. fence .. ' ' .. key
-  redis.pcall('PUBLISH', 'tenure:' .. sub(record, 44, 59), message)
+  local message = kind .. ' ' .. record:sub(TOKEN_SPAN) .. ' ' .. number .. ' ' .. fence .. ' ' .. key
+  redis.pcall('PUBLISH', 'tenure:' .. record:sub(CLIENT_SPAN), message)
 end
 
 local function remove_place(field, place)
-  call('ZREM', queues_key, place)
-  call('HDEL', index_key, field)
-  index[field] = nil
+  redis.call('ZREM', queues_key, place)
+  redis.call('HDEL', index_key, field)
+  places[field] = nil
 end
 
 -- How many milliseconds until it is worth asking again without being told, if under a heartbeat.
 -- Where no message would come, it polls, more slowly the longer it has waited.
-local function next_chance(lock, arrival, is_deaf)
-  local chance = lock.kind == 'group' and group().first_expiry(lock) or call('PTTL', lock.key) + 1
+local function next_chance(lock, arrival, must_poll)
+  local chance = lock.kind == 'group' and group().until_first_expiry(lock) or redis.call('PTTL', lock.key) + 1
   if lock.kind ~= 'group' and chance <= 0 then chance = HEARTBEAT end -- it has no TTL
-  if is_deaf or lock.kind == 'foreign' then
+  if must_poll or lock.kind == 'foreign' then
     chance = math.min(chance, SLOWEST_POLL, 2 + math.floor((micros - arrival) / 8000))
   end
   if chance < HEARTBEAT then return math.max(chance, 0) end
@@ -40,42 +36,39 @@ end
 -- Hands the lock to those whose turn it is, dropping lapsed places on the way. If anything has
 -- changed, the next waiter is told when to ask again. Returns that waiter's arrival, and whether it
 -- had to stop before all was done.
-local function pass_on(lock, changed)
-  local key = lock.key
-  local lane, steps = key .. '\255', 0
-  while index[key] do
-    local place = first_with(queues_key, lane)
+local function hand_over(lock, changed)
+  local key, steps = lock.key, 0
+  while may_have_waiters[key] do
+    local place = first_with(queues_key, key .. '\255')
     if not place then
-      call('HDEL', index_key, key)
-      index[key] = nil
+      redis.call('HDEL', index_key, key)
+      may_have_waiters[key] = nil
       return nil
     end
-    local arrival, lapses, attempt, lease, limit, floor, mark, rest =
-      place:match('^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.) ()', #lane + 1)
-    local record, left = sub(place, rest), lapses - millis
-    limit = limit == '1' and 1 or limit + 0
-    if left > 0 and not admits(lock, limit, sub(record, 11, 42)) then
+    local arrival, lapses, attempt, lease, limit, floor, needs_replicas, record = parse_place(place)
+    local left = lapses - millis
+    if left > 0 and not admits(lock, limit, record:sub(TOKEN_SPAN)) then
       local chance = (changed or steps > 0) and next_chance(lock, arrival, false)
       if chance then tell(record, 'again', chance, '0', key) end
       return arrival
     end
-    if steps > 0 and budget <= 0 or flags:find('g') then
+    if steps > 0 and budget <= 0 or flags ~= '' and flags:find(GRANTS_PAUSED) then
       tell(record, 'again', '0', '0', key)
       return arrival, true
     end
 
     steps, budget = steps + 1, budget - (left > 0 and 4 or 1)
-    remove_place(lane .. sub(record, 1, HEAD), place)
+    remove_place(key .. '\255' .. record:sub(HEAD_SPAN), place)
     if left > 0 then
-      local fence = draw_fence(floor ~= '0' and format('%016.0f', floor))
-      -- If the heir's process is not listening, or needs replicas to confirm, the lock is only kept
+      local fence = draw_fence(floor ~= '0' and string.format('%016.0f', floor))
+      -- If the waiter's process is not listening, or needs replicas to confirm, the lock is only kept
       -- for as long as its place would have been.
-      if mark == '-' and (redis.pcall('PUBSUB', 'NUMSUB', 'tenure:' .. sub(record, 44, 59))[2] or 0) > 0 then
+      if not needs_replicas and (redis.pcall('PUBSUB', 'NUMSUB', 'tenure:' .. record:sub(CLIENT_SPAN))[2] or 0) > 0 then
         store(lock, record .. fence, limit, lease)
         tell(record, 'granted', attempt, fence, key)
         left = lease + 0
       else
-        store(lock, 'tenure1:' .. OFFERED .. sub(record, 10) .. fence, limit, format('%.0f', left))
+        store(lock, with_state(record, OFFERED) .. fence, limit, string.format('%.0f', left))
         tell(record, 'reserved', attempt, fence, key)
       end
       -- Nobody else gets in, or needs to know, before their next heartbeat.
@@ -86,18 +79,17 @@ end
 
 -- Takes or keeps a place, and returns the waiter's reply: { arrival, when to ask again }.
 local function take_place(lock, field, arrival, terms, record)
-  local key = lock.key
-  local mark = flags:find('c') and ' c ' or ' - '
-  local place = key .. format('\255%016.0f %.0f ', arrival, millis + PLACE_LIFETIME) .. terms .. mark .. record
-  if index[field] then call('ZREM', queues_key, index[field]) end
-  call('ZADD', queues_key, '0', place)
-  call('PEXPIRE', queues_key, HELPER_TTL)
-  call('HSET', index_key, key, '', field, place)
-  call('PEXPIRE', index_key, HELPER_TTL)
-  index[key], index[field] = true, place
+  local key, needs_replicas = lock.key, flags ~= '' and flags:find(NEEDS_REPLICAS)
+  local place = build_place(key, arrival, millis + PLACE_LIFETIME, terms, needs_replicas, record)
+  if places[field] then redis.call('ZREM', queues_key, places[field]) end
+  redis.call('ZADD', queues_key, '0', place)
+  redis.call('PEXPIRE', queues_key, HELPER_TTL)
+  redis.call('HSET', index_key, key, '', field, place)
+  redis.call('PEXPIRE', index_key, HELPER_TTL)
+  may_have_waiters[key], places[field] = true, place
 
-  local chance = next_chance(lock, arrival, flags:find('d'))
-  -- Those further back come later, so that a short lease does not wake a herd.
-  if chance then chance = chance + STAGGER * call('ZLEXCOUNT', queues_key, '[' .. key .. '\255', '(' .. place) end
+  local chance = next_chance(lock, arrival, flags ~= '' and flags:find(NOT_SUBSCRIBED))
+  -- Those further back come later, so that a short lease does not wake them all at once.
+  if chance then chance = chance + STAGGER * redis.call('ZLEXCOUNT', queues_key, '[' .. key .. '\255', '(' .. place) end
   return { arrival, chance or HEARTBEAT }
 end

@@ -1,5 +1,6 @@
 -- Compares a primary's witness with what the caller knows of it, and starts the grace or the pause if
--- one is due. It is a script of its own, and witness.rs is the other side of it.
+-- one is due. It is a script of its own, which takes nothing from the other files, and witness.rs is
+-- the other side of it.
 --
 -- KEYS[1]   the witness, a sorted set with two members:
 --

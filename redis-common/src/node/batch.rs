@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::session::Session;
 use crate::explain::server_error;
 use crate::operation::{Effect, Operation, is_success};
-use crate::script::SCRIPT;
+use crate::script::{GRANTS_PAUSED, NEEDS_REPLICAS, NOT_SUBSCRIBED, SCRIPT};
 use crate::transport::{Command, Reply};
 use crate::witness::Question;
 
@@ -148,11 +148,11 @@ fn script_call(
         command.push(each.terms());
     }
     let flags = [
-        (b'c', session.has_replicas()),
-        (b'd', !context.is_subscribed.load(Ordering::Relaxed)),
-        (b'g', session.unfit.is_some() || session.wait(now).is_some()),
+        (NEEDS_REPLICAS, session.has_replicas()),
+        (NOT_SUBSCRIBED, !context.is_subscribed.load(Ordering::Relaxed)),
+        (GRANTS_PAUSED, session.unfit.is_some() || session.wait(now).is_some()),
     ];
-    command.push(flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)));
+    command.push(flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag as u8)));
     if let Some(question) = question {
         command.push(question.state().as_bytes());
         if must_raise {
