@@ -2,6 +2,7 @@
 
 use tenure_core::Error;
 
+use crate::script::SCRIPT;
 use crate::settings::Endpoint;
 
 /// What a server puts before the arguments of a command that it does not know.
@@ -9,7 +10,7 @@ const QUOTE: &str = ", with args beginning with";
 
 /// The error for a server's own message. It may quote a password or a token, which is cut off.
 pub(crate) fn server_error(message: &str) -> Error {
-    let message = message.split(QUOTE).next().unwrap_or_default();
+    let message = SCRIPT.locate(message.split(QUOTE).next().unwrap_or_default());
     if message.contains("user executing the script") {
         return Error::unavailable(format!("{message} (the server's ACL LOG names it)"));
     }

@@ -24,6 +24,7 @@ mod outages;
 mod processes;
 mod resources;
 mod restarts;
+mod script_errors;
 mod secrets;
 mod server_limits;
 mod tls;
@@ -45,6 +46,7 @@ fn main() -> std::process::ExitCode {
         format::trials(),
         from_client::trials(),
         helper_keys::trials(),
+        script_errors::trials(),
         secrets::trials(),
         server_limits::trials(),
         tls::trials(),
