@@ -6,6 +6,7 @@
 mod fixtures;
 
 mod blocking;
+mod causes;
 mod close;
 mod commit;
 mod examples;
@@ -14,9 +15,13 @@ mod input;
 mod mock;
 mod observability;
 mod overload;
+mod panics;
 mod quorum;
 mod run;
 mod runtimes;
 mod scope;
+mod shared_runtimes;
 mod ticket;
+mod tokens;
+mod traffic;
 mod transaction;

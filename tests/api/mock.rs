@@ -1,7 +1,5 @@
 //! The controls of the memory backend.
 
-use std::error::Error;
-
 use tenure::ErrorKind::{Lost, TimedOut, Unavailable, Unsupported};
 use tenure::memory::{Event, MemoryBackend};
 use tenure::{LockState, Locks};
@@ -58,9 +56,7 @@ async fn while_unavailable_a_try_fails_after_five_seconds_and_a_wait_after_a_lea
     backend.set_available(false);
 
     let began = Instant::now();
-    let error = locks.try_lock("a").await.unwrap_err();
-    assert_eq!(error.kind(), Unavailable);
-    assert_eq!(error.source().unwrap().to_string(), "the memory backend is set unavailable");
+    assert_fails(locks.try_lock("a").await, Unavailable, "the memory backend is set unavailable");
     assert!((4 * SECOND..=5 * SECOND).contains(&began.elapsed()));
 
     let began = Instant::now();

@@ -13,6 +13,7 @@ mod log;
 mod worker;
 
 mod acl;
+mod busy_exits;
 mod exits;
 mod foreign;
 mod format;
@@ -24,9 +25,12 @@ mod outages;
 mod processes;
 mod resources;
 mod restarts;
+mod runtimes;
 mod script_errors;
 mod secrets;
 mod server_limits;
+mod stopped_server;
+mod timeouts;
 mod tls;
 mod urls;
 
@@ -36,9 +40,11 @@ fn main() -> std::process::ExitCode {
         return std::process::ExitCode::SUCCESS;
     }
     harness::run([
+        stopped_server::trials(),
         outages::trials(),
         lost_messages::trials(),
         restarts::trials(),
+        runtimes::trials(),
         processes::trials(),
         acl::trials(),
         exits::trials(),
@@ -51,6 +57,8 @@ fn main() -> std::process::ExitCode {
         server_limits::trials(),
         tls::trials(),
         urls::trials(),
+        busy_exits::trials(),
+        timeouts::trials(),
         load::trials(),
         resources::trials(),
     ])

@@ -9,9 +9,10 @@ use futures_util::future::join_all;
 use redis::AsyncCommands;
 use rustix::process::Signal;
 use tenure::{Guard, Locks};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::crowds;
 use crate::fixtures::{HOUR, MILLISECOND};
 
 pub(crate) const NAME: &str = "job";
@@ -43,11 +44,17 @@ pub(super) fn run(job: &str, url: &str, argument: &str) {
             let guard = Runtime::new().unwrap().block_on(hold(url));
             drop(guard);
         }
+        "close-and-exit" => crowds::close_and_exit(url, number()),
+        "many-on-one-thread" => crowds::in_tasks(url, number(), Builder::new_current_thread()),
+        "many-on-workers" => crowds::in_tasks(url, number(), Builder::new_multi_thread()),
+        "many-after-runtime" => crowds::after_runtime(url, number()),
+        "many-blocking" => crowds::blocking(url, number()),
+        "call-in-vain" => crowds::call_in_vain(url, number()),
         _ => panic!("no job is called {job}"),
     }
 }
 
-async fn connect(url: &str) -> Locks {
+pub(super) async fn connect(url: &str) -> Locks {
     tenure::connect(url).await.unwrap()
 }
 

@@ -1,5 +1,6 @@
 //! This test binary as another process, to be killed and stopped.
 
+mod crowds;
 mod jobs;
 
 use std::process::Stdio;
@@ -9,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
+pub(crate) use self::crowds::LAST_NAME;
 pub(crate) use self::jobs::{FENCED_WRITE, NAME};
 
 const JOB: &str = "TENURE_TEST_JOB";
