@@ -2,33 +2,38 @@
 
 use std::sync::Arc;
 
+use fred::error::ErrorKind;
 use fred::prelude::{Client, ClientLike, EventInterface, PubsubInterface, Value};
 use fred::types::{ClusterHash, CustomCommand, Resp3Frame};
 use futures_util::future::{BoxFuture, Shared, try_join_all};
 use futures_util::{FutureExt, StreamExt, TryFutureExt, stream};
-use tenure_core::{Error, Result};
-use tenure_redis_common::transport::{Bytes, Command, Connection, Reply, Subscription, Task};
+use tenure_core::Error;
+use tenure_redis_common::transport::{
+    Bytes, Command, Connection, Reply, Subscription, TransportError,
+};
 use tokio::sync::broadcast::error::RecvError;
-use tokio::task::coop;
+use tokio::task::{AbortHandle, coop};
+
+type Result<T, E = TransportError> = std::result::Result<T, E>;
 
 pub(crate) struct FredConnection {
     client: Client,
     /// fred's task for this client. Without a reconnect policy, it ends when the connection does.
-    router: Task,
-    ended: Shared<BoxFuture<'static, Error>>,
+    router: AbortHandle,
+    ended: Shared<BoxFuture<'static, fred::error::Error>>,
 }
 
 impl FredConnection {
     pub(crate) async fn open(client: Client) -> Result<Self> {
         let handle = client.connect();
-        let router = handle.abort_handle().into();
+        let router = handle.abort_handle();
         let ended = handle.map(|end| match end {
-            Ok(Err(error)) => Error::unavailable(error),
-            _ => Error::unavailable("the connection was closed"),
+            Ok(Err(error)) => error,
+            _ => fred::error::Error::new(ErrorKind::Canceled, "the connection was closed"),
         });
         let connection = Self { client, router, ended: ended.boxed().shared() };
         match connection.ping().await? {
-            Reply::Error(error) => Err(Error::unavailable(error)),
+            Reply::Error(reply) => Err(TransportError::Refused(reply)),
             _ => Ok(connection),
         }
     }
@@ -50,12 +55,14 @@ impl FredConnection {
         // `subscribe` returns before the server has it, and fred may drop a refusal. A connection
         // that is subscribed answers `PING` with an array.
         if !matches!(self.ping().await?, Reply::Array(_)) {
-            return Err(Error::unavailable("no permissions to subscribe"));
+            return Err(TransportError::Refused("NOPERM the subscription was refused".into()));
         }
         let (messages, connection) = (messages.take_until(self.broken()).boxed(), Arc::new(self));
         Ok(Subscription {
             messages,
-            ping: Box::new(move || connection.ping().map_ok(drop).boxed()),
+            ping: Box::new(move || {
+                connection.ping().map_ok(drop).map_err(TransportError::into_error).boxed()
+            }),
         })
     }
 
@@ -73,10 +80,16 @@ impl FredConnection {
         Box::pin(async move {
             tokio::select! {
                 biased;
-                answer = request => answer.map_err(Error::unavailable),
-                error = ended => Err(error),
+                answer = request => answer.map_err(failure),
+                error = ended => Err(failure(error)),
             }
         })
+    }
+}
+
+impl Drop for FredConnection {
+    fn drop(&mut self) {
+        self.close();
     }
 }
 
@@ -103,6 +116,15 @@ impl Connection for FredConnection {
 
     fn close(&self) {
         self.router.abort();
+    }
+}
+
+/// fred has one kind for all that the network does, and the server's own words in these two.
+fn failure(error: fred::error::Error) -> TransportError {
+    match error.kind() {
+        ErrorKind::IO | ErrorKind::Canceled => TransportError::Closed(Error::unavailable(error)),
+        ErrorKind::Auth | ErrorKind::Unknown => TransportError::Refused(error.details().to_owned()),
+        _ => Error::unavailable(error).into(),
     }
 }
 

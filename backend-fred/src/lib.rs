@@ -11,7 +11,7 @@ use tenure_core::Result;
 use tenure_core::backend::async_trait;
 use tenure_redis_common::RedisBackend;
 use tenure_redis_common::settings::{Endpoint, Settings};
-use tenure_redis_common::transport::{Connection, Subscription, Transport};
+use tenure_redis_common::transport::{Connection, Subscription, Transport, TransportError};
 pub use tenure_redis_common::{Options, ServerReport};
 
 use self::connection::FredConnection;
@@ -49,11 +49,15 @@ impl Transport for Fred {
         Ok((Self { config, connection: client.connection_config().clone() }, settings))
     }
 
-    async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>> {
+    async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>, TransportError> {
         Ok(Box::new(FredConnection::open(self.client(endpoint)?).await?))
     }
 
-    async fn subscribe(&self, endpoint: &Endpoint, channel: &str) -> Result<Subscription> {
+    async fn subscribe(
+        &self,
+        endpoint: &Endpoint,
+        channel: &str,
+    ) -> Result<Subscription, TransportError> {
         FredConnection::open(self.client(endpoint)?).await?.subscribe(channel).await
     }
 }

@@ -19,7 +19,7 @@ use tenure_core::{DistributedLock, Error, LockInfo, Result};
 
 pub use self::history::Event;
 use self::history::History;
-use self::lock::{Lock, Surroundings};
+use self::lock::{Environment, Lock};
 use self::table::Table;
 
 /// Locks within one process, which keep every promise that locks on Redis keep.
@@ -48,9 +48,9 @@ use self::table::Table;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct MemoryBackend(Arc<Shared>);
+pub struct MemoryBackend(Arc<Inner>);
 
-struct Shared {
+struct Inner {
     table: Mutex<Table>,
     listeners: Listeners,
 }
@@ -109,7 +109,7 @@ impl MemoryBackend {
 
     fn with_history(history: History) -> Self {
         let table = Mutex::new(Table::new(history));
-        Self(Arc::new(Shared { table, listeners: Listeners::default() }))
+        Self(Arc::new(Inner { table, listeners: Listeners::default() }))
     }
 
     fn force(&self, name: &Arc<str>, force: Force) -> bool {
@@ -131,7 +131,7 @@ impl MemoryBackend {
     fn request<T>(
         &self,
         claim: &Claim,
-        change: impl FnOnce(&mut Lock, &mut Surroundings) -> T,
+        change: impl FnOnce(&mut Lock, &mut Environment) -> T,
     ) -> Result<T> {
         self.reach()?;
         Ok(self.change(&claim.name, change))
@@ -140,7 +140,7 @@ impl MemoryBackend {
     fn change<T>(
         &self,
         name: &Arc<str>,
-        change: impl FnOnce(&mut Lock, &mut Surroundings) -> T,
+        change: impl FnOnce(&mut Lock, &mut Environment) -> T,
     ) -> T {
         self.with_table(|table| table.change(name, change))
     }
@@ -159,15 +159,15 @@ impl MemoryBackend {
 #[async_trait]
 impl DistributedLock for MemoryBackend {
     async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>> {
-        self.request(claim, |lock, around| lock.try_acquire(claim, around))
+        self.request(claim, |lock, env| lock.try_acquire(claim, env))
     }
 
     async fn extend(&self, claim: &Claim) -> Result<bool> {
-        self.request(claim, |lock, around| lock.extend(claim, around))
+        self.request(claim, |lock, env| lock.extend(claim, env))
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool> {
-        self.request(claim, |lock, around| lock.release(claim.token, around))
+        self.request(claim, |lock, env| lock.release(claim.token, env))
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -178,7 +178,7 @@ impl DistributedLock for MemoryBackend {
     }
 
     async fn enqueue(&self, claim: &Claim, place: Place) -> Result<Turn> {
-        self.request(claim, |lock, around| lock.enqueue(claim, place, around))
+        self.request(claim, |lock, env| lock.enqueue(claim, place, env))
     }
 
     fn listen(&self, listener: Listener) {
@@ -186,15 +186,15 @@ impl DistributedLock for MemoryBackend {
     }
 
     async fn hold_on(&self, claim: &Claim) -> Result<bool> {
-        self.request(claim, |lock, around| lock.hold_on(claim, around))
+        self.request(claim, |lock, env| lock.hold_on(claim, env))
     }
 
     async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
-        self.request(claim, |lock, around| lock.swap_token(claim, old, around))
+        self.request(claim, |lock, env| lock.swap_token(claim, old, env))
     }
 
     async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
-        self.request(claim, |lock, around| lock.restore(claim, fence, around))
+        self.request(claim, |lock, env| lock.restore(claim, fence, env))
     }
 
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
@@ -239,9 +239,9 @@ pub struct Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.backend.change(&self.name, |lock, around| {
+        self.backend.change(&self.name, |lock, env| {
             lock.foreign_holders -= 1;
-            lock.pass_on(around);
+            lock.pass_on(env);
         });
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::history::{Event, History};
 
 /// What the locks of a table share.
-pub(crate) struct Surroundings {
+pub(crate) struct Environment {
     pub(crate) now: Instant,
     pub(crate) last_fence: i64,
     pub(crate) last_arrival: u64,
@@ -60,54 +60,47 @@ struct Waiter {
 
 /// Requests.
 impl Lock {
-    pub(crate) fn try_acquire(&mut self, claim: &Claim, around: &mut Surroundings) -> Option<i64> {
+    pub(crate) fn try_acquire(&mut self, claim: &Claim, env: &mut Environment) -> Option<i64> {
         if self.standing(claim.token) == Some(Standing::Revoked) {
             self.remove_holder(claim.token);
         }
         if self.standing(claim.token) != Some(Standing::Holding) {
-            self.admit_waiters(around);
+            self.admit_waiters(env);
         }
-        if self.extend(claim, around) {
+        if self.extend(claim, env) {
             let holder = self.holders.get_mut(&claim.token)?;
             holder.fence = holder.fence.max(claim.fence_floor);
-            around.last_fence = around.last_fence.max(holder.fence);
+            env.last_fence = env.last_fence.max(holder.fence);
             return Some(holder.fence);
         }
-        (self.queue.is_empty() && self.admits(claim)).then(|| self.grant(claim, around))
+        (self.queue.is_empty() && self.admits(claim)).then(|| self.grant(claim, env))
     }
 
-    pub(crate) fn enqueue(
-        &mut self,
-        claim: &Claim,
-        place: Place,
-        around: &mut Surroundings,
-    ) -> Turn {
-        if let Some(fence) = self.try_acquire(claim, around) {
+    pub(crate) fn enqueue(&mut self, claim: &Claim, place: Place, env: &mut Environment) -> Turn {
+        if let Some(fence) = self.try_acquire(claim, env) {
             return Turn::Granted(fence);
         }
         let known = self.remove_waiter(claim.token).map(|waiter| waiter.arrival).or(place.arrival);
-        let arrival = known.unwrap_or(around.last_arrival + 1);
-        around.last_arrival = around.last_arrival.max(arrival);
+        let arrival = known.unwrap_or(env.last_arrival + 1);
+        env.last_arrival = env.last_arrival.max(arrival);
         let is_first = self.queue.first().is_none_or(|first| (arrival, claim.token) < *first);
         if is_first && self.admits(claim) {
-            return Turn::Granted(self.grant(claim, around));
+            return Turn::Granted(self.grant(claim, env));
         }
-        let lapses = around.now + PLACE_LIFETIME;
+        let lapses = env.now + PLACE_LIFETIME;
         let waiter = Waiter { claim: claim.clone(), attempt: place.attempt, arrival, lapses };
         self.waiters.insert(claim.token, waiter);
         self.queue.insert((arrival, claim.token));
         self.expiries.insert((lapses, claim.token));
-        let ask_again = self.next_chance(around.now).filter(|_| is_first).unwrap_or(HEARTBEAT);
+        let ask_again = self.next_chance(env.now).filter(|_| is_first).unwrap_or(HEARTBEAT);
         Turn::Queued { arrival, ask_again }
     }
 
-    pub(crate) fn extend(&mut self, claim: &Claim, around: &mut Surroundings) -> bool {
-        self.amend(claim.token, |holder| {
-            holder.expires = holder.expires.max(around.now + claim.lease)
-        })
+    pub(crate) fn extend(&mut self, claim: &Claim, env: &mut Environment) -> bool {
+        self.amend(claim.token, |holder| holder.expires = holder.expires.max(env.now + claim.lease))
     }
 
-    pub(crate) fn release(&mut self, token: Token, around: &mut Surroundings) -> bool {
+    pub(crate) fn release(&mut self, token: Token, env: &mut Environment) -> bool {
         let standing = self.standing(token);
         if standing != Some(Standing::Resting) {
             self.remove_holder(token);
@@ -115,63 +108,58 @@ impl Lock {
         self.remove_waiter(token);
         let was_held = standing == Some(Standing::Holding);
         if was_held {
-            around.history.record(Event::Released(self.name.clone()));
+            env.history.record(Event::Released(self.name.clone()));
         }
-        self.pass_on(around);
+        self.pass_on(env);
         was_held
     }
 
-    pub(crate) fn hold_on(&mut self, claim: &Claim, around: &mut Surroundings) -> bool {
+    pub(crate) fn hold_on(&mut self, claim: &Claim, env: &mut Environment) -> bool {
         let was_held = self.amend(claim.token, |holder| {
             holder.standing = Standing::Resting;
-            holder.expires = around.now + claim.lease;
+            holder.expires = env.now + claim.lease;
         });
         if was_held {
-            around.history.record(Event::Released(self.name.clone()));
+            env.history.record(Event::Released(self.name.clone()));
         }
-        self.release(claim.token, around);
+        self.release(claim.token, env);
         was_held
     }
 
-    pub(crate) fn swap_token(
-        &mut self,
-        claim: &Claim,
-        old: Token,
-        around: &mut Surroundings,
-    ) -> bool {
+    pub(crate) fn swap_token(&mut self, claim: &Claim, old: Token, env: &mut Environment) -> bool {
         if self.standing(old) == Some(Standing::Holding)
             && let Some(holder) = self.remove_holder(old)
         {
             self.insert_holder(claim.token, Holder { label: claim.label.clone(), ..holder });
-            around.notices.push(Notice::Revoked { token: old });
+            env.notices.push(Notice::Revoked { token: old });
         }
-        self.extend(claim, around)
+        self.extend(claim, env)
     }
 
-    pub(crate) fn restore(&mut self, claim: &Claim, fence: i64, around: &mut Surroundings) -> bool {
+    pub(crate) fn restore(&mut self, claim: &Claim, fence: i64, env: &mut Environment) -> bool {
         if self.admits(claim) {
-            self.grant_with(claim, fence, around);
+            self.grant_with(claim, fence, env);
         }
-        self.extend(claim, around)
+        self.extend(claim, env)
     }
 
-    pub(crate) fn revoke_holders(&mut self, around: &mut Surroundings) -> bool {
+    pub(crate) fn revoke_holders(&mut self, env: &mut Environment) -> bool {
         let was_held = !self.holders.is_empty();
         self.remove_holders(Standing::Resting);
         for (token, holder) in &mut self.holders {
             if holder.standing == Standing::Holding {
                 holder.standing = Standing::Revoked;
-                around.history.record(Event::Lost(self.name.clone()));
+                env.history.record(Event::Lost(self.name.clone()));
             }
-            around.notices.push(Notice::Revoked { token: *token });
+            env.notices.push(Notice::Revoked { token: *token });
         }
-        self.pass_on(around);
+        self.pass_on(env);
         was_held
     }
 
-    pub(crate) fn remove_revoked(&mut self, around: &mut Surroundings) {
+    pub(crate) fn remove_revoked(&mut self, env: &mut Environment) {
         self.remove_holders(Standing::Revoked);
-        self.pass_on(around);
+        self.pass_on(env);
     }
 
     pub(crate) fn info(&self, now: Instant) -> LockInfo {
@@ -212,9 +200,9 @@ impl Lock {
     }
 
     /// As on Redis, this grants nothing: the first waiter knows when to ask again.
-    pub(crate) fn expire(&mut self, around: &mut Surroundings) {
+    pub(crate) fn expire(&mut self, env: &mut Environment) {
         while let Some(&(due, token)) = self.expiries.first()
-            && due <= around.now
+            && due <= env.now
         {
             self.expiries.pop_first();
             if self.waiters.get(&token).is_some_and(|waiter| waiter.lapses == due) {
@@ -223,35 +211,35 @@ impl Lock {
                 .remove_holder(token)
                 .is_some_and(|gone| gone.standing == Standing::Holding)
             {
-                around.history.record(Event::Lost(self.name.clone()));
+                env.history.record(Event::Lost(self.name.clone()));
             }
         }
     }
 
     /// Hands the lock to those whose turn it is, and tells the next one if its own may come before
     /// its heartbeat.
-    pub(crate) fn pass_on(&mut self, around: &mut Surroundings) {
-        self.admit_waiters(around);
-        self.alert_first(around);
+    pub(crate) fn pass_on(&mut self, env: &mut Environment) {
+        self.admit_waiters(env);
+        self.alert_first(env);
     }
 
-    fn admit_waiters(&mut self, around: &mut Surroundings) {
+    fn admit_waiters(&mut self, env: &mut Environment) {
         let queued = self.queue.len();
         while let Some(&(_, token)) = self.queue.first()
             && self.waiters.get(&token).is_some_and(|first| self.admits(&first.claim))
             && let Some(Waiter { claim, attempt, .. }) = self.remove_waiter(token)
         {
-            let fence = self.grant(&claim, around);
-            around.notices.push(Notice::Granted { name: claim.name, token, attempt, fence });
+            let fence = self.grant(&claim, env);
+            env.notices.push(Notice::Granted { name: claim.name, token, attempt, fence });
         }
         if self.queue.len() < queued {
-            self.alert_first(around);
+            self.alert_first(env);
         }
     }
 
-    fn alert_first(&self, around: &mut Surroundings) {
-        if let Some((&(_, token), after)) = self.queue.first().zip(self.next_chance(around.now)) {
-            around.notices.push(Notice::AskAgain { token, after });
+    fn alert_first(&self, env: &mut Environment) {
+        if let Some((&(_, token), after)) = self.queue.first().zip(self.next_chance(env.now)) {
+            env.notices.push(Notice::AskAgain { token, after });
         }
     }
 
@@ -267,23 +255,23 @@ impl Lock {
             && !self.holders.contains_key(&claim.token)
     }
 
-    fn grant(&mut self, claim: &Claim, around: &mut Surroundings) -> i64 {
-        let fence = claim.fence_floor.max(around.last_fence + 1);
-        self.grant_with(claim, fence, around);
+    fn grant(&mut self, claim: &Claim, env: &mut Environment) -> i64 {
+        let fence = claim.fence_floor.max(env.last_fence + 1);
+        self.grant_with(claim, fence, env);
         fence
     }
 
-    fn grant_with(&mut self, claim: &Claim, fence: i64, around: &mut Surroundings) {
-        around.last_fence = around.last_fence.max(fence);
+    fn grant_with(&mut self, claim: &Claim, fence: i64, env: &mut Environment) {
+        env.last_fence = env.last_fence.max(fence);
         let holder = Holder {
             standing: Standing::Holding,
             fence,
             mode: claim.mode,
             label: claim.label.clone(),
-            expires: around.now + claim.lease,
+            expires: env.now + claim.lease,
         };
         self.insert_holder(claim.token, holder);
-        around.history.record(Event::Acquired(self.name.clone()));
+        env.history.record(Event::Acquired(self.name.clone()));
     }
 }
 

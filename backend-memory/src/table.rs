@@ -11,7 +11,7 @@ use tenure_core::{LockInfo, LockState};
 use tokio::time::Instant;
 
 use crate::history::{Event, History};
-use crate::lock::{Lock, Surroundings};
+use crate::lock::{Environment, Lock};
 
 const PAGE_SIZE: usize = 500;
 
@@ -19,7 +19,7 @@ pub(crate) struct Table {
     locks: BTreeMap<Arc<str>, Lock>,
     /// Each lock's next expiry. There is no task: every call first catches up with these.
     expiries: BTreeSet<(Instant, Arc<str>)>,
-    around: Surroundings,
+    env: Environment,
     pub(crate) available: bool,
 }
 
@@ -27,20 +27,20 @@ impl Table {
     pub(crate) fn new(history: History) -> Self {
         // Fences start at the time in µs, so that they also rise across a restart of the process.
         let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
-        let around = Surroundings {
+        let env = Environment {
             now: Instant::now(),
             last_fence: micros.try_into().unwrap_or_default(),
             last_arrival: 0,
             notices: Vec::new(),
             history,
         };
-        Self { locks: BTreeMap::new(), expiries: BTreeSet::new(), around, available: true }
+        Self { locks: BTreeMap::new(), expiries: BTreeSet::new(), env, available: true }
     }
 
     pub(crate) fn catch_up(&mut self) {
-        self.around.now = Instant::now();
+        self.env.now = Instant::now();
         while let Some((due, name)) = self.expiries.first()
-            && *due <= self.around.now
+            && *due <= self.env.now
         {
             self.change(&name.clone(), Lock::expire);
         }
@@ -49,11 +49,11 @@ impl Table {
     pub(crate) fn change<T>(
         &mut self,
         name: &Arc<str>,
-        change: impl FnOnce(&mut Lock, &mut Surroundings) -> T,
+        change: impl FnOnce(&mut Lock, &mut Environment) -> T,
     ) -> T {
         let lock = self.locks.entry(name.clone()).or_insert_with(|| Lock::new(name.clone()));
         let before = lock.next_expiry();
-        let output = change(lock, &mut self.around);
+        let output = change(lock, &mut self.env);
         let after = lock.next_expiry();
         if lock.is_idle() {
             self.locks.remove(name);
@@ -66,7 +66,7 @@ impl Table {
     }
 
     pub(crate) fn inspect(&self, name: &str) -> Option<LockInfo> {
-        self.locks.get(name).map(|lock| lock.info(self.around.now))
+        self.locks.get(name).map(|lock| lock.info(self.env.now))
     }
 
     /// The cursor is the last name of the page before.
@@ -76,7 +76,7 @@ impl Table {
             .locks
             .range::<str, _>((from, Bound::Unbounded))
             .take_while(|(name, _)| name.starts_with(prefix))
-            .map(|(_, lock)| lock.info(self.around.now))
+            .map(|(_, lock)| lock.info(self.env.now))
             .filter(|info| info.state != LockState::Vacant)
             .take(PAGE_SIZE)
             .collect();
@@ -84,10 +84,10 @@ impl Table {
     }
 
     pub(crate) fn history(&self) -> Vec<Event> {
-        self.around.history.to_vec()
+        self.env.history.to_vec()
     }
 
     pub(crate) fn take_notices(&mut self) -> Vec<Notice> {
-        mem::take(&mut self.around.notices)
+        mem::take(&mut self.env.notices)
     }
 }

@@ -2,9 +2,9 @@
 
 use futures_util::future::BoxFuture;
 use redis::aio::MultiplexedConnection;
-use redis::{Cmd, Pipeline, Value};
+use redis::{Cmd, Pipeline, RedisError, Value};
 use tenure_core::{Error, Result};
-use tenure_redis_common::transport::{Command, Connection, Reply, Task};
+use tenure_redis_common::transport::{Command, Connection, Reply, Task, TransportError};
 use tokio::sync::watch;
 
 pub(crate) struct RedisRsConnection {
@@ -22,10 +22,10 @@ impl RedisRsConnection {
         driver: impl Future + Send + 'static,
     ) -> Self {
         let (alive, running) = watch::channel(());
-        let driver = Task::spawn(async move {
+        let driver = Task::new(tokio::spawn(async move {
             let _alive = alive;
             driver.await;
-        });
+        }));
         Self { connection, driver, running, drives_itself: false }
     }
 
@@ -36,7 +36,10 @@ impl RedisRsConnection {
 }
 
 impl Connection for RedisRsConnection {
-    fn send(&self, commands: Vec<Command>) -> BoxFuture<'static, Result<Vec<Reply>>> {
+    fn send(
+        &self,
+        commands: Vec<Command>,
+    ) -> BoxFuture<'static, Result<Vec<Reply>, TransportError>> {
         let mut connection = self.connection.clone();
         let replies = async move {
             let values = if let [command] = &commands[..] {
@@ -46,7 +49,7 @@ impl Connection for RedisRsConnection {
                 commands.iter().for_each(|command| _ = pipeline.add_command(cmd(command)));
                 connection.send_packed_commands(&pipeline, 0, commands.len()).await
             };
-            Ok(values.map_err(Error::unavailable)?.into_iter().map(reply).collect())
+            Ok(values.map_err(failure)?.into_iter().map(reply).collect())
         };
         if !self.drives_itself {
             return Box::pin(replies);
@@ -56,7 +59,7 @@ impl Connection for RedisRsConnection {
             tokio::select! {
                 biased;
                 replies = replies => replies,
-                () = closed => Err(Error::unavailable("the connection was closed")),
+                () = closed => Err(TransportError::Closed(Error::unavailable("the connection was closed"))),
             }
         })
     }
@@ -68,6 +71,18 @@ impl Connection for RedisRsConnection {
 
     fn close(&self) {
         self.driver.abort();
+    }
+}
+
+pub(crate) fn failure(error: RedisError) -> TransportError {
+    match error.code() {
+        Some(code) => {
+            TransportError::Refused(format!("{code} {}", error.detail().unwrap_or_default()))
+        }
+        None if error.is_connection_dropped() && !error.is_connection_refusal() => {
+            TransportError::Closed(Error::unavailable(error))
+        }
+        None => Error::unavailable(error).into(),
     }
 }
 

@@ -15,10 +15,10 @@ use tenure_core::{Error, ErrorKind, Result};
 use tenure_redis_common::RedisBackend;
 use tenure_redis_common::settings::{Address, Credentials, Endpoint, Servers, Settings};
 use tenure_redis_common::tls::Stream;
-use tenure_redis_common::transport::{Bytes, Connection, Subscription, Transport};
+use tenure_redis_common::transport::{Bytes, Connection, Subscription, Transport, TransportError};
 pub use tenure_redis_common::{Options, ServerReport};
 
-use self::connection::RedisRsConnection;
+use self::connection::{RedisRsConnection, failure};
 
 /// Locks on Redis, through the `redis` crate.
 ///
@@ -74,7 +74,7 @@ impl Transport for RedisRs {
         Ok((Self { dialer }, Settings::new(Servers::Single(address), credentials, database)))
     }
 
-    async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>> {
+    async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>, TransportError> {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
             .set_response_timeout(None)
@@ -90,17 +90,21 @@ impl Transport for RedisRs {
                 MultiplexedConnection::new_with_config(&login(endpoint), stream, config).await;
             opened.map(|(connection, driver)| RedisRsConnection::new(connection, driver))
         };
-        Ok(Box::new(connection.map_err(Error::unavailable)?))
+        Ok(Box::new(connection.map_err(failure)?))
     }
 
-    async fn subscribe(&self, endpoint: &Endpoint, channel: &str) -> Result<Subscription> {
+    async fn subscribe(
+        &self,
+        endpoint: &Endpoint,
+        channel: &str,
+    ) -> Result<Subscription, TransportError> {
         let pubsub = if let Some(dialer) = &self.dialer {
             dialer.get_async_pubsub().await
         } else {
             PubSub::new(&login(endpoint), dial(endpoint).await.map_err(Error::unavailable)?).await
         };
-        let (mut sink, messages) = pubsub.map_err(Error::unavailable)?.split();
-        sink.subscribe(channel).await.map_err(Error::unavailable)?;
+        let (mut sink, messages) = pubsub.map_err(failure)?.split();
+        sink.subscribe(channel).await.map_err(failure)?;
         Ok(Subscription {
             messages: messages
                 .map(|message| Bytes::copy_from_slice(message.get_payload_bytes()))

@@ -31,6 +31,9 @@ mutants! {
     check_then_set: ChecksThenSets breaks OneHolder
         in "exclusion::racing_claims_get_one_grant"
         with "racing claims were granted";
+    a_batch_answered_in_the_order_of_its_replies: AnswersBatchAsItEnds breaks OneHolder
+        in "batches::a_batch_gives_each_operation_its_own_answer"
+        with "of a batch";
     names_folded_by_case: FoldsCase breaks DistinctNames
         in "exclusion::similar_names_are_separate_locks"
         with "is busy, though only others are held";

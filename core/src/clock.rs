@@ -1,13 +1,16 @@
 //! The clock that leases are counted on.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use futures_util::future::poll_immediate;
+use tokio::time::{Instant, timeout};
 
 use crate::backend::{Capabilities, Capability};
+use crate::{Error, Result};
 
 /// Tells the time. Instants from different clocks must not be mixed.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Clock {
     /// Can be paused by a test, and stands still while the machine is suspended.
     Tokio,
@@ -32,19 +35,8 @@ impl Clock {
         moment.saturating_duration_since(self.now())
     }
 
-    /// Sleeps until `moment`, or for ever.
-    pub(crate) async fn sleep_until(self, moment: Option<Instant>) {
-        let Some(moment) = moment else { return std::future::pending().await };
-        // Timers miss time spent suspended, so the real clock is read again every second.
-        let longest_nap = match self {
-            Self::Tokio => Duration::MAX,
-            Self::Real => Duration::from_secs(1),
-        };
-        while let left = self.until(moment)
-            && !left.is_zero()
-        {
-            tokio::time::sleep(left.min(longest_nap)).await;
-        }
+    pub(crate) fn since(self, moment: Instant) -> Duration {
+        self.now().saturating_duration_since(moment)
     }
 
     /// The output of `future`, unless `limit` comes first.
@@ -53,12 +45,22 @@ impl Clock {
         limit: Option<Instant>,
         future: F,
     ) -> Option<F::Output> {
-        tokio::select! {
-            biased;
-            output = future => Some(output),
-            () = self.sleep_until(limit) => None,
+        let Some(limit) = limit else { return Some(future.await) };
+        // Timers miss time spent suspended, so the real clock is read again every second.
+        let longest_nap = if self == Self::Real { Duration::from_secs(1) } else { Duration::MAX };
+        let mut future = pin!(future);
+        while self.now() < limit {
+            if let Ok(output) = timeout(self.until(limit).min(longest_nap), &mut future).await {
+                return Some(output);
+            }
         }
+        poll_immediate(future).await
     }
+}
+
+/// The answer to a request, unless it takes longer than `limit`.
+pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(limit, call).await.unwrap_or_else(|_| Err(Error::no_answer()))
 }
 
 #[cfg(any(target_os = "linux", target_os = "android", target_vendor = "apple"))]

@@ -45,15 +45,15 @@ pub(crate) fn backoff(failures: u32, jitter: f64) -> Duration {
     (TICK * (2 << failures.min(6))).min(LONGEST).mul_f64(0.5 + jitter / 2.0)
 }
 
-/// How a guard's lease is kept up.
+/// When and for how long a lease is renewed.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Upkeep {
+pub(crate) struct Renewal {
     pub(crate) lease: Duration,
     pub(crate) renews: bool,
     pub(crate) max_hold_ends: Option<Instant>,
 }
 
-impl Upkeep {
+impl Renewal {
     /// When to renew next: when two thirds of the lease are left, if renewing can gain anything.
     pub(crate) fn renew_at(self, deadline: Instant, now: Instant) -> Option<Instant> {
         let at_limit =
@@ -63,7 +63,7 @@ impl Upkeep {
     }
 
     /// The lease to ask for in a renewal that is sent at `now`.
-    pub(crate) fn renewal(self, now: Instant) -> Duration {
+    pub(crate) fn length(self, now: Instant) -> Duration {
         let allowed = match self.max_hold_ends {
             _ if !self.renews => Duration::ZERO,
             Some(end) => end.saturating_duration_since(now).min(self.lease),
@@ -115,14 +115,14 @@ mod tests {
         fn renewals_keep_the_lock_until_max_hold_and_stop(lease in leases(), times in 1.0..20.0) {
             let mut now = Instant::now();
             let end = now + lease.mul_f64(times);
-            let upkeep = Upkeep { lease, renews: true, max_hold_ends: Some(end) };
+            let renewal = Renewal { lease, renews: true, max_hold_ends: Some(end) };
             let mut held_until = deadline(now, lease);
             let mut renewals = 0;
-            while let Some(due) = upkeep.renew_at(held_until, now) {
+            while let Some(due) = renewal.renew_at(held_until, now) {
                 prop_assert!(due < held_until);
                 now = due;
-                prop_assert!(now + upkeep.renewal(now) <= end + TICK);
-                held_until = held_until.max(deadline(now, upkeep.renewal(now)));
+                prop_assert!(now + renewal.length(now) <= end + TICK);
+                held_until = held_until.max(deadline(now, renewal.length(now)));
                 renewals += 1;
                 prop_assert!(renewals < 100);
             }
@@ -132,9 +132,9 @@ mod tests {
         #[test]
         fn confirming_a_lock_without_renewal_gains_no_time(lease in leases()) {
             let now = Instant::now();
-            let upkeep = Upkeep { lease, renews: false, max_hold_ends: None };
-            prop_assert_eq!(upkeep.renew_at(now + lease, now), None);
-            prop_assert_eq!(deadline(now, upkeep.renewal(now)), now);
+            let renewal = Renewal { lease, renews: false, max_hold_ends: None };
+            prop_assert_eq!(renewal.renew_at(now + lease, now), None);
+            prop_assert_eq!(deadline(now, renewal.length(now)), now);
         }
 
         #[test]

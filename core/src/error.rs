@@ -29,8 +29,9 @@ pub enum ErrorKind {
 
 /// Why a lock operation failed.
 ///
-/// The message names the lock and the cause, and never shows a password or a token. The client's
-/// own error, if there is one, is the [`source`](std::error::Error::source).
+/// The message names the lock and the cause, and never shows a password or a token. So that a report
+/// of the whole chain says nothing twice, the [`source`](std::error::Error::source) is the first cause
+/// that the message leaves out. [`get_ref`](Self::get_ref) has the client's own error.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
@@ -100,6 +101,16 @@ impl Error {
         self.0.kind
     }
 
+    /// The client's own error, if this was made from one.
+    pub fn get_ref(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        self.0.source.as_deref()
+    }
+
+    pub(crate) fn timed_out(name: &Arc<str>) -> Self {
+        Self::new(ErrorKind::TimedOut, "timed out: someone else holds it or is queued first")
+            .on_lock(name)
+    }
+
     pub(crate) fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
@@ -144,6 +155,8 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
+        let first = self.get_ref().map(|source| source as &dyn std::error::Error);
+        let mut causes = std::iter::successors(first, |&cause| cause.source());
+        causes.find(|cause| !self.0.message.contains(&cause.to_string()))
     }
 }

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use tracing::{Instrument, Span};
 
+use crate::backend::{Action, Operation};
 use crate::lease::{End, OnDrop};
 use crate::options::check_lease;
-use crate::{Error, Lease, Locks, Result, Ticket, observe};
+use crate::{Error, Lease, Locks, Result, Ticket, engine, observe};
 
 /// A held lock. It renews itself, and is released when dropped.
 ///
@@ -23,13 +24,11 @@ pub struct Guard {
     locks: Locks,
     lease: Lease,
     span: Span,
-    /// Dropping has nothing left to do.
-    is_let_go: bool,
 }
 
 impl Guard {
     pub(crate) fn new(locks: Locks, lease: Lease) -> Self {
-        Self { locks, span: observe::hold_span(lease.grant()), lease, is_let_go: false }
+        Self { locks, span: observe::hold_span(lease.grant()), lease }
     }
 
     /// The lock's name.
@@ -88,13 +87,16 @@ impl Guard {
         let named = |error: Error| error.on_lock(&grant.claim.name);
         let claim = grant.claim.lasting(check_lease("an extension", duration).map_err(named)?);
         self.check()?;
-        if grant.upkeep.max_hold_ends.is_some_and(|end| engine.clock.until(end) < duration) {
+        if grant.renewal.max_hold_ends.is_some_and(|end| engine.clock.until(end) < duration) {
             return Err(named(Error::invalid(format!("{duration:?} from now is past max_hold"))));
         }
-        match engine.ask(|_| engine.backend.extend(&claim)).await {
-            Ok(answer) => {
-                engine.note_extension(&self.lease, answer.sent, claim.lease, answer.value)
-            }
+        let operation = Operation { key: grant.key, ..Operation::new(claim, Action::Extend) };
+        let driver = engine.driver()?;
+        let extend = async || Ok((engine.clock.now(), operation.run(&*driver.backend).await?));
+        match driver.ask(extend).await {
+            Ok((sent, outcome)) => engine.update(|state, now| {
+                state.table.handle_answer(&operation, sent, &Ok(outcome), now)
+            }),
             Err(error) if self.is_held() => return Err(named(error)),
             Err(_) => {}
         }
@@ -119,7 +121,8 @@ impl Guard {
         E: From<Error>,
     {
         self.check()?;
-        self.locks.engine().start_keeper()?;
+        // The guard may have come from a runtime that has ended since.
+        self.locks.engine().driver()?;
         let result = {
             let mut work = pin!(work(self.lease()).instrument(self.span.clone()));
             let mut lost = pin!(self.lost());
@@ -148,9 +151,9 @@ impl Guard {
     /// # Cancel safety
     ///
     /// The release goes on in the background.
-    pub async fn release(mut self) -> Result<()> {
-        self.is_let_go = true;
-        self.locks.engine().release(&self.lease).await
+    pub async fn release(self) -> Result<()> {
+        let driver = self.locks.engine().driver()?;
+        engine::release(self.locks.engine(), &driver, &self.lease).await
     }
 
     /// A ticket with which any process can take this lock over: see [`Locks::resume`].
@@ -164,9 +167,9 @@ impl Guard {
 
     /// Gives up the guard and leaves the lock held, for a [`Ticket`] to resume before its lease
     /// ends. Nothing renews it meanwhile, and this guard's [`Lease`]s end.
-    pub fn detach(mut self) -> Ticket {
-        self.is_let_go = true;
-        self.locks.engine().let_go(&self.lease, End::HandedOver, OnDrop::Lapse);
+    pub fn detach(self) -> Ticket {
+        self.lease.set_on_drop(OnDrop::Lapse);
+        self.locks.engine().let_go(&self.lease, End::HandedOver);
         self.ticket()
     }
 
@@ -177,8 +180,8 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        if !self.is_let_go {
-            self.locks.engine().let_go(&self.lease, End::Released, self.lease.on_drop());
+        if self.lease.end_reason() != Some(End::Released) {
+            self.locks.engine().let_go(&self.lease, End::Released);
         }
     }
 }

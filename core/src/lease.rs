@@ -11,7 +11,8 @@ use tokio::time::Instant;
 
 use crate::backend::Claim;
 use crate::clock::Clock;
-use crate::deadline::Upkeep;
+use crate::deadline::Renewal;
+use crate::options::Terms;
 use crate::{Error, ErrorKind, Result, Ticket, observe};
 
 /// A cloneable, read-only view of a held lock.
@@ -20,9 +21,9 @@ use crate::{Error, ErrorKind, Result, Ticket, observe};
 /// side: it says that the lock is lost a little before anyone else can be let in. It does not keep
 /// the lock held; the [`Guard`](crate::Guard) or the [`Scope`](crate::Scope) does.
 #[derive(Clone)]
-pub struct Lease(Arc<Shared>);
+pub struct Lease(Arc<LeaseInner>);
 
-struct Shared {
+struct LeaseInner {
     grant: Grant,
     state: Mutex<State>,
     ended: Notify,
@@ -30,24 +31,21 @@ struct Shared {
 
 /// What never changes about a grant.
 pub(crate) struct Grant {
+    /// Of its entry in the table.
+    pub(crate) key: u64,
     pub(crate) claim: Arc<Claim>,
     pub(crate) fence: i64,
     pub(crate) clock: Clock,
     pub(crate) granted_at: Instant,
     pub(crate) min_hold_ends: Instant,
-    pub(crate) upkeep: Upkeep,
-}
-
-impl Grant {
-    pub(crate) fn age(&self) -> Duration {
-        self.clock.now().saturating_duration_since(self.granted_at)
-    }
+    pub(crate) renewal: Renewal,
 }
 
 struct State {
     deadline: Instant,
     /// Set once, never cleared: loss is final.
     end: Option<End>,
+    is_announced: bool,
     /// A ticket is out, so another process may take over at any moment.
     ticketed: bool,
     on_drop: OnDrop,
@@ -141,9 +139,21 @@ impl Lease {
         }
     }
 
-    pub(crate) fn new(grant: Grant, deadline: Instant) -> Self {
-        let state = State { deadline, end: None, ticketed: false, on_drop: OnDrop::Release };
-        Self(Arc::new(Shared { grant, state: Mutex::new(state), ended: Notify::new() }))
+    pub(crate) fn new(
+        key: u64,
+        claim: &Arc<Claim>,
+        terms: &Terms,
+        fence: i64,
+        deadline: Instant,
+        now: Instant,
+    ) -> Self {
+        let Terms { clock, lease, renews, min_hold, max_hold, .. } = *terms;
+        let renewal = Renewal { lease, renews, max_hold_ends: max_hold.map(|most| now + most) };
+        let (claim, min_hold_ends) = (claim.clone(), now + min_hold);
+        let grant = Grant { key, claim, fence, clock, granted_at: now, min_hold_ends, renewal };
+        let on_drop = OnDrop::Release;
+        let state = State { deadline, end: None, is_announced: false, ticketed: false, on_drop };
+        Self(Arc::new(LeaseInner { grant, state: Mutex::new(state), ended: Notify::new() }))
     }
 
     pub(crate) fn grant(&self) -> &Grant {
@@ -152,46 +162,52 @@ impl Lease {
 
     /// The deadline, as the user may rely on it.
     pub(crate) fn held_until(&self) -> Result<Instant, End> {
-        match &*self.state() {
+        self.held_at(self.0.grant.clock.now()).inspect_err(|_| self.announce())
+    }
+
+    pub(crate) fn held_at(&self, now: Instant) -> Result<Instant, End> {
+        match &*self.state(now) {
             State { end: Some(end), .. } => Err(*end),
             State { ticketed: true, .. } => Err(End::HandedOver),
             State { deadline, .. } => Ok(*deadline),
         }
     }
 
-    /// The deadline, as the keeper sees it: a ticket that nobody has resumed is still kept alive.
-    pub(crate) fn kept_until(&self) -> Option<Instant> {
-        let state = self.state();
-        state.end.is_none().then_some(state.deadline)
-    }
-
-    /// Moves the deadline, never back, and returns it. A lease that has ended stays ended.
-    pub(crate) fn prolong(&self, deadline: Instant) -> Option<Instant> {
-        let mut state = self.state();
+    /// Moves the deadline, never back, and returns it. A lease that has ended stays ended. One with a
+    /// ticket that nobody has resumed is still kept alive.
+    pub(crate) fn prolong(&self, deadline: Instant, now: Instant) -> Option<Instant> {
+        let mut state = self.state(now);
         state.deadline = state.deadline.max(deadline);
         state.end.is_none().then_some(state.deadline)
     }
 
-    /// Ends the lease. Returns the deadline that it had, or why it had ended before.
-    pub(crate) fn end(&self, why: End) -> Result<Instant, End> {
-        let mut state = self.state();
-        if let Some(earlier) = state.end {
-            return Err(earlier);
-        }
-        let resumed = state.ticketed && why == End::Revoked;
-        self.finish(&mut state, if resumed { End::HandedOver } else { why });
-        Ok(state.deadline)
+    /// Ends the lease, unless it has ended before. Returns its deadline, and what becomes of the lock.
+    pub(crate) fn end(&self, why: End, now: Instant) -> (Instant, OnDrop) {
+        let mut state = self.state(now);
+        let was_resumed = state.ticketed && why == End::Revoked;
+        state.end.get_or_insert(if was_resumed { End::HandedOver } else { why });
+        (state.deadline, state.on_drop)
+    }
+
+    pub(crate) fn end_reason(&self) -> Option<End> {
+        self.0.state.lock().end
+    }
+
+    /// If the lease has ended, wakes those who wait for that and logs it, once.
+    pub(crate) fn announce(&self) {
+        let mut state = self.0.state.lock();
+        let Some(why) = state.end.filter(|_| !state.is_announced) else { return };
+        state.is_announced = true;
+        drop(state);
+        self.0.ended.notify_waiters();
+        observe::ended(&self.0.grant, why);
     }
 
     /// Makes a ticket, after which the user may no longer rely on the lock.
     pub(crate) fn ticket(&self) -> Ticket {
-        self.state().ticketed = true;
+        self.0.state.lock().ticketed = true;
         self.0.ended.notify_waiters();
         Ticket::new(self.grant())
-    }
-
-    pub(crate) fn on_drop(&self) -> OnDrop {
-        self.0.state.lock().on_drop
     }
 
     pub(crate) fn set_on_drop(&self, on_drop: OnDrop) {
@@ -203,21 +219,13 @@ impl Lease {
             .on_lock(&self.0.grant.claim.name)
     }
 
-    /// The clock is read under the mutex, so no renewal can revive what anyone saw expired.
-    fn state(&self) -> MutexGuard<'_, State> {
+    /// Whoever sees the lease expired records that, so no renewal can revive it.
+    fn state(&self, now: Instant) -> MutexGuard<'_, State> {
         let mut state = self.0.state.lock();
-        if state.end.is_none() && self.0.grant.clock.now() >= state.deadline {
-            self.finish(&mut state, End::Expired);
+        if now >= state.deadline {
+            state.end.get_or_insert(End::Expired);
         }
         state
-    }
-
-    fn finish(&self, state: &mut MutexGuard<'_, State>, why: End) {
-        state.end = Some(why);
-        MutexGuard::unlocked(state, || {
-            self.0.ended.notify_waiters();
-            observe::ended(&self.0.grant, why);
-        });
     }
 }
 

@@ -10,7 +10,6 @@ pub mod backend;
 pub mod blocking;
 pub mod request;
 
-mod acquire;
 mod clock;
 mod deadline;
 mod engine;
@@ -25,7 +24,9 @@ mod options;
 mod oversee;
 mod quorum;
 mod scope;
+mod table;
 mod ticket;
+mod watched;
 
 pub use backend::DistributedLock;
 pub use error::{Error, ErrorKind, Result};

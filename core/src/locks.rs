@@ -4,18 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::acquire::{Approach, Plan, acquire};
-use crate::backend::{Capabilities, Capability, share};
-use crate::engine::Engine;
+use crate::backend::{Action, Capabilities, Capability, share};
+use crate::engine::{Engine, acquire};
 use crate::options::{Defaults, Options};
 use crate::request::{Request, Try, Wait, check};
+use crate::table::Goal;
 use crate::{DistributedLock, Error, ErrorKind, Guard, Result, Ticket};
 
 /// Takes locks on one backend. Make one for the process, and clone it freely.
 ///
-/// One background task renews all its guards. Guards and pending requests keep that running, so a
-/// `Locks` may be dropped before them. It runs on the runtime that first takes a lock, so that
-/// runtime must not be blocked or left idle while locks are held.
+/// It renews its guards in the background, and may be dropped before them. On Redis, and on any
+/// backend that can [reopen](DistributedLock::reopen), a thread of the library's does that, so a
+/// runtime that is blocked, idle or gone loses no lock. On others, one of the runtimes that have used
+/// this `Locks` must be running.
 ///
 /// Locks are not re-entrant: two tasks that share a `Locks` exclude each other like any other two,
 /// and a task that asks for a lock that it holds waits for itself. A [`Scope`](crate::Scope) is
@@ -34,12 +35,12 @@ use crate::{DistributedLock, Error, ErrorKind, Guard, Result, Ticket};
 #[derive(Clone)]
 pub struct Locks(Arc<Owner>);
 
-/// Counts the users of an engine apart from its keeper, which ends when they are gone.
+/// Counts the users of an engine apart from its drivers, which end when they are gone.
 struct Owner(Arc<Engine>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.orphan();
+        self.0.update(|state, _| state.has_handles = false);
     }
 }
 
@@ -83,8 +84,9 @@ impl Locks {
     pub async fn resume(&self, ticket: Ticket) -> Result<Guard> {
         self.capabilities().require(Capability::HandOver)?;
         let terms = check(self, &ticket.name, ticket.options())?;
-        let plan = Plan::new(Approach::Resume { old: ticket.token, fence: ticket.fence });
-        acquire(self, &ticket.name, &terms, plan).await?.ok_or_else(|| {
+        let (action, now) = (Action::SwapToken(ticket.token), terms.clock.now());
+        let goal = Goal { action, fence: ticket.fence, ..Goal::new(None, now) };
+        acquire(self, &ticket.name, &terms, goal).await?.ok_or_else(|| {
             let message = "the ticket has been resumed before, or its lock has ended";
             Error::new(ErrorKind::Lost, message).on_lock(&ticket.name)
         })

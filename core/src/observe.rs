@@ -1,12 +1,12 @@
 //! Every span, event and metric of core. No metric has a lock's name as a label.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
 use tracing::{Level, Span, debug, debug_span, info, warn};
 
-use crate::engine::Engine;
+use crate::engine::Driver;
 use crate::lease::{End, Grant};
 use crate::{Error, Guard, LockState, Result};
 
@@ -40,66 +40,70 @@ pub(crate) fn waited(name: &str, waited: impl Fn() -> Duration, result: &Result<
 }
 
 pub(crate) fn ended(grant: &Grant, why: End) {
-    if why.is_loss() {
-        lost(grant, why);
-        time("tenure_hold_seconds", "lost", || grant.age());
-    } else {
-        let (name, fence) = (&grant.claim.name, grant.fence);
-        debug!(target: "tenure", lock = ?name, fence, held = ?grant.age(), "released");
-        time("tenure_hold_seconds", "released", || grant.age());
-    }
+    let (name, fence, held) =
+        (&grant.claim.name, grant.fence, || grant.clock.since(grant.granted_at));
+    contained(|| {
+        if why.is_loss() {
+            lost(grant, why);
+        } else {
+            debug!(target: "tenure", lock = ?name, fence, held = ?held(), "released");
+        }
+        time("tenure_hold_seconds", if why.is_loss() { "lost" } else { "released" }, held);
+    });
 }
 
 pub(crate) fn lost(grant: &Grant, why: End) {
-    let (name, fence, cause) = (&grant.claim.name, grant.fence, why.cause());
-    warn!(target: "tenure", lock = ?name, fence, held = ?grant.age(), cause, "lost");
+    let (name, fence, held) = (&grant.claim.name, grant.fence, grant.clock.since(grant.granted_at));
+    warn!(target: "tenure", lock = ?name, fence, ?held, cause = why.cause(), "lost");
     count("tenure_losses_total", "cause", if why == End::Expired { "expired" } else { "revoked" });
 }
 
 pub(crate) fn failed(operation: &'static str, name: &str, error: &Error) {
     if error.is_transient() {
-        debug!(target: "tenure", lock = ?name, operation, %error, "failed");
-        count("tenure_failures_total", "operation", operation);
+        contained(|| {
+            debug!(target: "tenure", lock = ?name, operation, %error, "failed");
+            count("tenure_failures_total", "operation", operation);
+        });
     }
 }
 
 pub(crate) fn reconnected() {
-    info!(target: "tenure", "reconnected; confirming the locks held");
+    contained(|| info!(target: "tenure", "reconnected; confirming the locks held"));
 }
 
-/// Warns of a long wait. The keeper looks the holder up, so that the waiter is not held up.
-pub(crate) fn long_wait(engine: &Arc<Engine>, name: &Arc<str>, since: Instant) {
+/// Warns of a long wait. A task looks the holder up, so that the waiter is not held up.
+pub(crate) fn long_wait(driver: &Arc<Driver>, name: &Arc<str>, waited: Duration) {
     if !tracing::enabled!(target: "tenure", Level::WARN) {
         return;
     }
-    let (inspector, name, span) = (engine.clone(), name.clone(), Span::current());
+    let (inspector, name, span) = (driver.clone(), name.clone(), Span::current());
     let dispatch = tracing::dispatcher::get_default(Clone::clone);
-    engine.give_chore(Box::pin(async move {
-        let info = inspector.inspect(&name).await.ok().flatten();
+    driver.runtime.spawn(async move {
+        let info = inspector.ask_once(inspector.backend.inspect(&name)).await.ok().flatten();
         let holder = match info.as_ref().map(|info| (&info.state, info.holders())) {
             Some((_, [holder, ..])) => &holder.label,
             Some((LockState::Foreign { .. }, _)) => "foreign",
             _ => "unknown",
         };
-        let waited = inspector.clock.now().saturating_duration_since(since);
         tracing::dispatcher::with_default(&dispatch, || {
             warn!(target: "tenure", parent: &span, lock = ?name, ?holder, ?waited, "still waiting");
         });
-    }));
+    });
 }
 
-#[cfg(feature = "metrics")]
+/// Runs other people's code where its panic would stop the work for other locks.
+pub(crate) fn contained(report: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(report));
+}
+
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
 fn time(metric: &'static str, outcome: &'static str, duration: impl Fn() -> Duration) {
+    #[cfg(feature = "metrics")]
     metrics::histogram!(metric, "outcome" => outcome).record(duration());
 }
 
-#[cfg(feature = "metrics")]
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
 fn count(metric: &'static str, label: &'static str, value: &'static str) {
+    #[cfg(feature = "metrics")]
     metrics::counter!(metric, label => value).increment(1);
 }
-
-#[cfg(not(feature = "metrics"))]
-fn time(_: &'static str, _: &'static str, _: impl Fn() -> Duration) {}
-
-#[cfg(not(feature = "metrics"))]
-fn count(_: &'static str, _: &'static str, _: &'static str) {}

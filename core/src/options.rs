@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Capabilities, Capability};
+use crate::clock::Clock;
 use crate::deadline::whole_millis;
 use crate::{Error, Mode, Result};
 
@@ -33,6 +34,8 @@ pub(crate) struct Defaults {
 /// The checked terms of a request, in whole milliseconds.
 #[derive(Clone, Debug)]
 pub(crate) struct Terms {
+    /// What the lease is counted on.
+    pub(crate) clock: Clock,
     /// No longer than `max_hold`.
     pub(crate) lease: Duration,
     pub(crate) renews: bool,
@@ -72,6 +75,7 @@ impl Options {
         let label = self.label.unwrap_or_else(|| defaults.label.clone());
         check_length("label", &label, MAX_LABEL_BYTES)?;
         Ok(Terms {
+            clock: Clock::of(capabilities),
             lease: lease.min(longest),
             renews: !self.no_renewal,
             min_hold,

@@ -1,14 +1,15 @@
 //! Looking at other people's locks, and breaking them.
 
 use std::collections::HashSet;
+use std::future::ready;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
-use crate::backend::{Capability, Force, Page, REQUEST_LIMIT};
-use crate::engine::{Engine, ask_once};
+use crate::backend::{Capability, Force};
+use crate::engine::Driver;
 use crate::options::check_name;
 use crate::{Error, LockInfo, Locks, Result};
 
@@ -27,9 +28,12 @@ impl Locks {
     ///
     /// It changes nothing.
     pub async fn inspect(&self, name: impl AsRef<str>) -> Result<Option<LockInfo>> {
-        let name = name.as_ref().into();
-        self.engine().prepare(Capability::Inspect, Some(&name)).await?;
-        self.engine().inspect(&name).await
+        let name = name.as_ref();
+        let driver = self.prepare(Capability::Inspect, Some(name)).await?;
+        driver
+            .ask(|| driver.backend.inspect(name))
+            .await
+            .map_err(|error| error.on_lock(&name.into()))
     }
 
     /// Reports each held lock whose name starts with `prefix`, once, in no particular order.
@@ -38,17 +42,24 @@ impl Locks {
     /// is taken or released meanwhile may or may not appear. The stream ends after an error, and can
     /// be dropped at any point.
     pub fn list(&self, prefix: impl AsRef<str>) -> BoxStream<'static, Result<LockInfo>> {
-        let listing = Listing {
-            locks: self.clone(),
-            prefix: prefix.as_ref().to_owned(),
-            cursor: None,
-            seen: HashSet::new(),
-        };
-        let pages = stream::try_unfold(Some(listing), async |listing| match listing {
-            Some(listing) => listing.next_page().await.map(Some),
-            None => Ok(None),
+        let listing = Arc::new((self.clone(), prefix.as_ref().to_owned()));
+        // The cursor of the next page, if there is one. The first page's is `None`.
+        let pages = stream::try_unfold(Some(None), move |next: Option<Option<String>>| {
+            let listing = listing.clone();
+            async move {
+                let ((locks, prefix), Some(cursor)) = (&*listing, next) else {
+                    return Ok::<_, Error>(None);
+                };
+                let driver = match cursor {
+                    None => locks.prepare(Capability::List, None).await?,
+                    Some(_) => locks.engine().driver()?,
+                };
+                let page = driver.ask(|| driver.backend.list(prefix, cursor.as_deref())).await?;
+                Ok(Some((stream::iter(page.locks).map(Ok::<_, Error>), page.next.map(Some))))
+            }
         });
-        pages.map_ok(|locks| stream::iter(locks).map(Ok::<_, Error>)).try_flatten().boxed()
+        let mut seen = HashSet::new();
+        pages.try_flatten().try_filter(move |lock| ready(seen.insert(lock.name.clone()))).boxed()
     }
 
     /// Forces the holders of a lock out, and gives whether there were any.
@@ -58,27 +69,15 @@ impl Locks {
     pub fn force_release(&self, name: impl AsRef<str>) -> ForceRelease {
         ForceRelease { locks: self.clone(), name: name.as_ref().into(), force: Force::Revoke }
     }
-}
 
-struct Listing {
-    locks: Locks,
-    prefix: String,
-    cursor: Option<String>,
-    seen: HashSet<String>,
-}
-
-impl Listing {
-    async fn next_page(mut self) -> Result<(Vec<LockInfo>, Option<Self>)> {
-        let engine = self.locks.engine();
-        if self.cursor.is_none() {
-            engine.prepare(Capability::List, None).await?;
-        }
-        let page =
-            engine.ask(|_| engine.backend.list(&self.prefix, self.cursor.as_deref())).await?;
-        let Page { mut locks, next } = page.value;
-        locks.retain(|lock| self.seen.insert(lock.name.clone()));
-        self.cursor = next;
-        Ok((locks, self.cursor.is_some().then_some(self)))
+    /// Checks a call, and lets the releases of our own dropped guards go before it.
+    async fn prepare(&self, need: Capability, name: Option<&str>) -> Result<Arc<Driver>> {
+        name.map_or(Ok(()), check_name)?;
+        self.capabilities().require(need)?;
+        self.engine().state.lock().table.check_open()?;
+        let driver = self.engine().driver()?;
+        self.engine().flush(name).await;
+        Ok(driver)
     }
 }
 
@@ -117,27 +116,9 @@ impl IntoFuture for ForceRelease {
     fn into_future(self) -> Self::IntoFuture {
         let Self { locks, name, force } = self;
         Box::pin(async move {
-            let engine = locks.engine();
-            engine.prepare(Capability::ForceRelease, Some(&name)).await?;
-            let forced = ask_once(REQUEST_LIMIT, engine.backend.force_release(&name, force)).await;
+            let driver = locks.prepare(Capability::ForceRelease, Some(&name)).await?;
+            let forced = driver.ask_once(driver.backend.force_release(&name, force)).await;
             forced.map_err(|error| error.on_lock(&name))
         })
-    }
-}
-
-impl Engine {
-    pub(crate) async fn inspect(&self, name: &Arc<str>) -> Result<Option<LockInfo>> {
-        let answer = self.ask(|_| self.backend.inspect(name)).await;
-        answer.map(|answer| answer.value).map_err(|error| error.on_lock(name))
-    }
-
-    /// Checks a call, and lets the releases of our own dropped guards go before it.
-    async fn prepare(self: &Arc<Self>, need: Capability, name: Option<&Arc<str>>) -> Result<()> {
-        name.map_or(Ok(()), |name| check_name(name))?;
-        self.capabilities.require(need)?;
-        self.ledger.lock().check_open()?;
-        self.start_keeper()?;
-        self.await_debts(name).await;
-        Ok(())
     }
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use crate::acquire::{Approach, Plan, acquire, timed_out};
+use crate::engine::acquire;
 use crate::options::{Options, Terms, check_name};
+use crate::table::Goal;
 use crate::{Error, Guard, Lease, Locks, Mode, Result};
 
 /// A lock that is about to be asked for. Set its options, then `.await` it.
 ///
-/// `Face` is what made it, [`Locks`] or [`Scope`](crate::Scope) or their blocking twins, and `Kind`
+/// `Source` is what made it, [`Locks`] or [`Scope`](crate::Scope) or their blocking twins, and `Kind`
 /// is [`Wait`] or [`Try`]. Options are checked when it is awaited, before anything is sent.
 ///
 /// # Errors
@@ -30,8 +31,8 @@ use crate::{Error, Guard, Lease, Locks, Mode, Result};
 /// meanwhile. A new request joins the queue at the back.
 #[derive(Clone, Debug)]
 #[must_use = "a request does nothing until it is awaited, run or acquired"]
-pub struct Request<Face, Kind> {
-    pub(crate) face: Face,
+pub struct Request<Source, Kind> {
+    pub(crate) source: Source,
     pub(crate) kind: Kind,
     pub(crate) options: Options,
 }
@@ -53,7 +54,7 @@ pub struct Try {
     pub(crate) name: Arc<str>,
 }
 
-impl<Face, Kind> Request<Face, Kind> {
+impl<Source, Kind> Request<Source, Kind> {
     /// How long the lock outlives a holder that dies: 10 ms to 30 days, by default 30 s.
     ///
     /// It is renewed each time a third has passed, so it does not limit the work.
@@ -109,12 +110,12 @@ impl<Face, Kind> Request<Face, Kind> {
         self
     }
 
-    fn new(face: Face, kind: Kind) -> Self {
-        Self { face, kind, options: Options::default() }
+    fn new(source: Source, kind: Kind) -> Self {
+        Self { source, kind, options: Options::default() }
     }
 }
 
-impl<Face, Target> Request<Face, Wait<Target>> {
+impl<Source, Target> Request<Source, Wait<Target>> {
     /// Gives up after this long, requests included. Zero tries once.
     ///
     /// By default a busy lock is waited for without limit, except by a scope that holds a lock
@@ -125,24 +126,24 @@ impl<Face, Target> Request<Face, Wait<Target>> {
     }
 }
 
-impl<Face> Request<Face, Wait> {
-    pub(crate) fn wait(face: Face, name: &str) -> Self {
-        Self::new(face, Wait { target: name.into(), timeout: None })
+impl<Source> Request<Source, Wait> {
+    pub(crate) fn wait(source: Source, name: &str) -> Self {
+        Self::new(source, Wait { target: name.into(), timeout: None })
     }
 }
 
-impl<Face> Request<Face, Wait<Names>> {
-    pub(crate) fn wait_all(face: Face, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+impl<Source> Request<Source, Wait<Names>> {
+    pub(crate) fn wait_all(source: Source, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let mut names: Vec<Arc<str>> = names.into_iter().map(|name| name.as_ref().into()).collect();
         names.sort_unstable();
         names.dedup();
-        Self::new(face, Wait { target: Names(names), timeout: None })
+        Self::new(source, Wait { target: Names(names), timeout: None })
     }
 }
 
-impl<Face> Request<Face, Try> {
-    pub(crate) fn try_once(face: Face, name: &str) -> Self {
-        Self::new(face, Try { name: name.into() })
+impl<Source> Request<Source, Try> {
+    pub(crate) fn try_once(source: Source, name: &str) -> Self {
+        Self::new(source, Try { name: name.into() })
     }
 }
 
@@ -191,11 +192,11 @@ impl IntoFuture for Request<Locks, Wait> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { face: locks, kind: Wait { target: name, timeout }, options } = self;
+        let Self { source: locks, kind: Wait { target: name, timeout }, options } = self;
         Box::pin(async move {
             let terms = check(&locks, &name, options)?;
-            let plan = Plan::wait(locks.engine().clock, timeout);
-            acquire(&locks, &name, &terms, plan).await?.ok_or_else(|| timed_out(&name))
+            let goal = Goal::new(timeout, terms.clock.now());
+            acquire(&locks, &name, &terms, goal).await?.ok_or_else(|| Error::timed_out(&name))
         })
     }
 }
@@ -205,15 +206,17 @@ impl IntoFuture for Request<Locks, Try> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { face: locks, kind: Try { name }, options } = self;
+        let Self { source: locks, kind: Try { name }, options } = self;
         Box::pin(async move {
             let terms = check(&locks, &name, options)?;
-            acquire(&locks, &name, &terms, Plan::new(Approach::Try)).await
+            acquire(&locks, &name, &terms, Goal::new(Some(Duration::ZERO), terms.clock.now())).await
         })
     }
 }
 
 pub(crate) fn check(locks: &Locks, name: &Arc<str>, options: Options) -> Result<Terms> {
     check_name(name)?;
-    locks.engine().terms(options).map_err(|error| error.on_lock(name))
+    options
+        .check(&locks.engine().defaults, locks.capabilities())
+        .map_err(|error| error.on_lock(name))
 }

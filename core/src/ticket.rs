@@ -61,10 +61,10 @@ impl Ticket {
             token: grant.claim.token,
             fence: grant.fence,
             mode: grant.claim.mode,
-            renews: grant.upkeep.renews,
-            lease: grant.upkeep.lease,
+            renews: grant.renewal.renews,
+            lease: grant.renewal.lease,
             min_hold,
-            max_hold: grant.upkeep.max_hold_ends.map(|end| left(end).max(min_hold).max(MIN_LEASE)),
+            max_hold: grant.renewal.max_hold_ends.map(|end| left(end).max(min_hold).max(MIN_LEASE)),
         }
     }
 

@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use tenure_core::backend::{
-    Capabilities, Capability, Claim, Force, Listener, Page, Place, Token, Turn, async_trait,
+    Action, Batch, Capabilities, Capability, Claim, Force, HEARTBEAT, Listener, Outcome, Page,
+    Place, Token, Turn, async_trait,
 };
 use tenure_core::{DistributedLock, Error, ErrorKind, LockInfo, LockState, Result};
+use tokio::runtime;
 
 use crate::client::Client;
-use crate::context::Context;
+use crate::context::{Common, Context};
 use crate::operation::{Request, read_report, read_turn, read_yes};
 use crate::settings::Settings;
 use crate::transport::{Command, Reply, Transport};
@@ -20,9 +22,11 @@ use crate::{Options, ServerReport, survey};
 /// Locks on Redis or Valkey, through the client library `T`: one server, Sentinel or Cluster.
 ///
 /// It has one connection to each primary, a second where replicas confirm, and one subscriber,
-/// however many locks and waiters there are. Clones share them.
+/// however many locks and waiters there are. Clones share them. A `Locks` [reopens](Self::reopen) it
+/// for its renewals, which get the same again, but a subscriber only if locks are taken there too.
 pub struct RedisBackend<T> {
     client: Arc<Client>,
+    is_reopened: bool,
     library: PhantomData<T>,
 }
 
@@ -66,7 +70,7 @@ impl<T: Transport + Default> RedisBackend<T> {
     ///
     /// [`InvalidInput`](ErrorKind::InvalidInput) if the options do not go together.
     pub fn lazy(settings: Settings) -> Result<Self> {
-        Self::unconnected(Arc::new(T::default()), settings)
+        Self::unconnected(Arc::new(T::default()), settings, Arc::default())
     }
 }
 
@@ -108,36 +112,42 @@ impl<T: Transport> RedisBackend<T> {
         mut settings: Settings,
         change: impl FnOnce(Options) -> Options,
     ) -> Result<Self> {
-        if tokio::runtime::Handle::try_current().is_err() {
+        if runtime::Handle::try_current().is_err() {
             return Err(Error::new(ErrorKind::Unsupported, "connecting needs a tokio runtime"));
         }
         settings.options = change(settings.options);
-        let backend = Self::unconnected(Arc::new(transport), settings)?;
+        let backend = Self::unconnected(Arc::new(transport), settings, Arc::default())?;
         backend.client.connect().await?;
         Ok(backend)
     }
 
-    fn unconnected(transport: Arc<dyn Transport>, settings: Settings) -> Result<Self> {
-        let client = Arc::new(Client::new(Context::new(transport, settings)?));
-        Ok(Self { client, library: PhantomData })
+    async fn act(&self, claim: &Claim, action: Action) -> Result<Turn> {
+        read_turn(&self.client.send_one(Request::Act(claim, action)).await?)
+    }
+
+    fn unconnected(
+        transport: Arc<dyn Transport>,
+        settings: Settings,
+        common: Arc<Common>,
+    ) -> Result<Self> {
+        let client = Arc::new(Client::new(Context::new(transport, settings, common)?));
+        Ok(Self { client, is_reopened: false, library: PhantomData })
     }
 }
 
 #[async_trait]
 impl<T: Transport> DistributedLock for RedisBackend<T> {
     async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>> {
-        match read_turn(&self.client.take(claim, Request::Acquire(claim, None)).await?)? {
-            Turn::Granted(fence) => Ok(Some(fence)),
-            Turn::Queued { .. } | Turn::Busy => Ok(None),
-        }
+        let turn = self.act(claim, Action::TryAcquire).await?;
+        Ok(if let Turn::Granted(fence) = turn { Some(fence) } else { None })
     }
 
     async fn extend(&self, claim: &Claim) -> Result<bool> {
-        read_yes(&self.client.send(Request::Extend(claim)).await?)
+        Ok(self.act(claim, Action::Extend).await? != Turn::Busy)
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool> {
-        read_yes(&self.client.release(claim, false).await?)
+        Ok(self.act(claim, Action::Release).await? != Turn::Busy)
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -148,27 +158,38 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
     }
 
     async fn enqueue(&self, claim: &Claim, place: Place) -> Result<Turn> {
-        read_turn(&self.client.take(claim, Request::Acquire(claim, Some(place))).await?)
+        self.act(claim, Action::Enqueue(place)).await
     }
 
     fn listen(&self, listener: Listener) {
-        self.client.context().listeners.add(listener);
+        self.client.context().common.listeners.add(listener);
+        // It must be there to see the server restart, even if no lock is due for renewal.
+        if let (true, Ok(runtime)) = (self.is_reopened, runtime::Handle::try_current()) {
+            let client = Arc::downgrade(&self.client);
+            runtime.spawn(async move {
+                while let Some(client) = client.upgrade()
+                    && client.start().await.is_err()
+                {
+                    tokio::time::sleep(HEARTBEAT / 4).await;
+                }
+            });
+        }
     }
 
     async fn hold_on(&self, claim: &Claim) -> Result<bool> {
-        read_yes(&self.client.release(claim, true).await?)
+        Ok(self.act(claim, Action::HoldOn).await? != Turn::Busy)
     }
 
     async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
-        read_yes(&self.client.take(claim, Request::Swap(claim, old)).await?)
+        Ok(self.act(claim, Action::SwapToken(old)).await? != Turn::Busy)
     }
 
     async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
-        read_yes(&self.client.take(claim, Request::Restore(claim, fence)).await?)
+        Ok(self.act(claim, Action::Restore(fence)).await? != Turn::Busy)
     }
 
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
-        read_report(name, &self.client.send(Request::Inspect(name)).await?)
+        read_report(name, &self.client.send_one(Request::Inspect(name)).await?)
     }
 
     /// Scans one primary after another. The cursor is `SCAN`'s, a space, and the primary's address.
@@ -204,21 +225,40 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
     }
 
     async fn force_release(&self, name: &str, force: Force) -> Result<bool> {
-        match self.client.send(Request::Force(name, force)).await? {
+        match self.client.send_one(Request::Force(name, force)).await? {
             Reply::Array(_) => Err(Force::refused_for_foreign_holder()),
             reply => read_yes(&reply),
         }
     }
 
+    async fn run_batch(&self, batch: &Batch) {
+        let operations = batch.operations();
+        let requests = operations.iter().map(|each| Request::Act(&each.claim, each.action));
+        let on_reply = |index: usize, reply: Result<Reply>| {
+            let outcome = |reply| match operations[index].action {
+                Action::TryAcquire | Action::Enqueue(_) => read_turn(&reply).map(Outcome::from),
+                _ => read_yes(&reply).map(Outcome::from),
+            };
+            batch.answer(index, reply.and_then(outcome));
+        };
+        self.client.send(requests, &on_reply).await;
+    }
+
     fn reopen(&self) -> Option<Arc<dyn DistributedLock>> {
-        let Context { transport, settings, .. } = self.client.context();
-        Some(Arc::new(Self::unconnected(transport.clone(), settings.clone()).ok()?))
+        let Context { transport, settings, common, .. } = self.client.context();
+        let backend =
+            Self::unconnected(transport.clone(), settings.clone(), common.clone()).ok()?;
+        Some(Arc::new(Self { is_reopened: true, ..backend }))
+    }
+
+    fn home_runtime(&self) -> Option<runtime::Id> {
+        self.client.runtime.get().copied()
     }
 }
 
 impl<T> Clone for RedisBackend<T> {
     fn clone(&self) -> Self {
-        Self { client: self.client.clone(), library: PhantomData }
+        Self { client: self.client.clone(), ..*self }
     }
 }
 

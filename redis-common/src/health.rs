@@ -6,7 +6,7 @@ use std::time::Duration;
 use tenure_core::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
-use crate::transport::{Command, Connection, Reply};
+use crate::transport::{Command, Connection, Reply, TransportError};
 
 /// The commands that tell a primary from a replica. A server may deny or lack any of them.
 const ROLE_SOURCES: [&str; 3] = ["INFO", "HELLO", "ROLE"];
@@ -23,7 +23,9 @@ pub(crate) struct Health {
 
 impl Health {
     /// Asks for everything, and also returns how long a round trip took.
-    pub(crate) async fn ask(connection: &dyn Connection) -> Result<(Self, Duration)> {
+    pub(crate) async fn ask(
+        connection: &dyn Connection,
+    ) -> Result<(Self, Duration), TransportError> {
         let (mut info, mut sources) = (None, ROLE_SOURCES.into_iter().peekable());
         loop {
             let (source, asked) = (sources.next(), Instant::now());

@@ -13,7 +13,6 @@ pub mod transport;
 mod backend;
 mod client;
 mod context;
-mod explain;
 mod health;
 mod keys;
 mod node;
@@ -21,12 +20,17 @@ mod operation;
 mod options;
 mod router;
 mod script;
+mod server_error;
 mod subscriber;
 mod survey;
 mod topology;
+mod unanswered;
 mod url;
 mod witness;
 
 pub use backend::RedisBackend;
 pub use options::Options;
 pub use survey::ServerReport;
+
+/// A list that needs no allocation for a lone caller's one item.
+type Few<T> = smallvec::SmallVec<[T; 1]>;

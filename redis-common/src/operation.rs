@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use tenure_core::backend::{Claim, Force, Place, Token, Turn};
+use tenure_core::backend::{Action, Claim, Force, Place, Turn};
 use tenure_core::{Error, Holder, LockInfo, LockState, Mode, Result};
 
 use crate::context::Context;
@@ -14,18 +14,9 @@ use crate::transport::Reply;
 /// What the backend was asked to do.
 #[derive(Clone, Copy)]
 pub(crate) enum Request<'a> {
-    /// A wait has a place, and a try has none.
-    Acquire(&'a Claim, Option<Place>),
-    Extend(&'a Claim),
+    Act(&'a Claim, Action),
     /// Whether the token holds the lock, by a renewal that gains no time and is not confirmed.
     Check(&'a Claim),
-    Restore(&'a Claim, i64),
-    Release {
-        claim: &'a Claim,
-        holds_on: bool,
-        buries: bool,
-    },
-    Swap(&'a Claim, Token),
     Force(&'a str, Force),
     Inspect(&'a str),
     /// Whether the primary of this slot takes writes.
@@ -59,14 +50,14 @@ impl Effect {
 
 /// A request, ready to join a batch.
 pub(crate) struct Operation {
-    pub(crate) letter: u8,
+    pub(crate) code: u8,
     /// The key, the record and the terms, end to end.
     bytes: Vec<u8>,
     key_ends: usize,
     record_ends: usize,
     pub(crate) slot: u16,
     pub(crate) effect: Effect,
-    pub(crate) detour: Detour,
+    pub(crate) resend: Resend,
 }
 
 impl Operation {
@@ -89,7 +80,7 @@ impl Operation {
 
 /// How an operation is sent again after the server has turned it away.
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
-pub(crate) struct Detour {
+pub(crate) struct Resend {
     /// The server does not know the script.
     pub(crate) with_source: bool,
     /// Its slot is being imported.
@@ -100,23 +91,18 @@ pub(crate) struct Detour {
 
 impl Request<'_> {
     pub(crate) fn effect(self) -> Effect {
-        match self {
-            Self::Acquire(..) | Self::Swap(..) => Effect::Takes,
-            Self::Restore(..) => Effect::Restores,
-            Self::Extend(claim) => Effect::Renews(claim.lease),
-            Self::Release { .. } => Effect::Releases,
-            Self::Check(_) | Self::Force(..) | Self::Inspect(_) | Self::Probe(_) => Effect::Other,
+        let Self::Act(claim, action) = self else { return Effect::Other };
+        match action {
+            Action::Restore(_) => Effect::Restores,
+            Action::Extend => Effect::Renews(claim.lease),
+            Action::Release | Action::HoldOn => Effect::Releases,
+            _ => Effect::Takes,
         }
     }
 
-    pub(crate) fn encode(self, context: &Context, detour: Detour) -> Operation {
+    pub(crate) fn encode(self, context: &Context, resend: Resend) -> Operation {
         let (name, claim) = match self {
-            Self::Acquire(claim, _)
-            | Self::Extend(claim)
-            | Self::Check(claim)
-            | Self::Restore(claim, _)
-            | Self::Release { claim, .. }
-            | Self::Swap(claim, _) => (&*claim.name, Some(claim)),
+            Self::Act(claim, _) | Self::Check(claim) => (&*claim.name, Some(claim)),
             Self::Force(name, _) | Self::Inspect(name) => (name, None),
             Self::Probe(_) => ("", None),
         };
@@ -135,59 +121,58 @@ impl Request<'_> {
             put(&mut buffer, [context.id.as_bytes(), b":", label.as_bytes(), b":"]);
         }
         let record_ends = buffer.len();
-        let letter = self.put_terms(&mut buffer);
-        Operation { letter, bytes: buffer, key_ends, record_ends, slot, effect, detour }
-    }
-
-    /// Returns the operation's code. `lua/dispatch.lua` lists the terms of each.
-    fn put_terms(self, buffer: &mut Vec<u8>) -> u8 {
-        let lease = |claim: &Claim| claim.lease.as_millis().try_into().unwrap_or(u64::MAX);
-        let limit = |claim: &Claim| u64::from(claim.mode.limit());
-        let unsigned = |fence: i64| u64::try_from(fence).unwrap_or(0);
-        let (code, numbers): (char, &[u64]) = match self {
-            Self::Acquire(claim, place) => {
-                let Place { attempt, arrival, .. } = place.unwrap_or(Place::new(1, None));
-                let (floor, arrival) = (unsigned(claim.fence_floor), arrival.unwrap_or(0));
-                match (place, [attempt.into(), lease(claim), limit(claim), floor, arrival]) {
-                    (None, [1, lease, 1, 0, 0]) => (script::OP_PLAIN_TRY, &[lease]),
-                    (Some(_), [1, lease, 1, 0, 0]) => (script::OP_PLAIN_WAIT, &[lease]),
-                    (None, terms) => (script::OP_TRY, &{ terms }),
-                    (Some(_), terms) => (script::OP_WAIT, &{ terms }),
-                }
+        let code = match self {
+            Self::Act(claim, action) => put_terms(claim, action, context, &mut buffer),
+            Self::Check(_) => {
+                buffer.push(b'1');
+                script::OP_EXTEND
             }
-            Self::Extend(claim) => (script::OP_EXTEND, &[lease(claim)]),
-            Self::Check(_) => (script::OP_EXTEND, &[1]),
-            Self::Restore(claim, fence) => {
-                (script::OP_RESTORE, &[lease(claim), limit(claim), unsigned(fence)])
-            }
-            Self::Release { claim, holds_on, buries } => (
-                if buries { script::OP_RELEASE_AND_TOMBSTONE } else { script::OP_RELEASE },
-                if holds_on { &[lease(claim)] } else { &[] },
-            ),
-            Self::Swap(claim, _) => (script::OP_SWAP_TOKEN, &[lease(claim)]),
-            Self::Force(_, Force::Revoke) => (script::OP_REVOKE, &[]),
-            Self::Force(_, Force::Delete) => (script::OP_DELETE, &[]),
-            Self::Inspect(_) => (script::OP_INSPECT, &[]),
-            Self::Probe(_) => (script::OP_PROBE, &[]),
+            Self::Force(_, Force::Revoke) => script::OP_REVOKE,
+            Self::Force(_, Force::Delete) => script::OP_DELETE,
+            Self::Inspect(_) => script::OP_INSPECT,
+            Self::Probe(_) => script::OP_PROBE,
         };
-        for (index, number) in numbers.iter().enumerate() {
-            buffer.extend((index > 0).then_some(b' '));
-            buffer.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
-        }
-        if let Self::Swap(_, old) = self {
-            put(buffer, [b" ", &old.to_hex()]);
-        }
-        code as u8
+        Operation { code: code as u8, bytes: buffer, key_ends, record_ends, slot, effect, resend }
     }
+}
+
+/// Returns the operation's code. `lua/dispatch.lua` lists the terms of each.
+fn put_terms(claim: &Claim, action: Action, context: &Context, buffer: &mut Vec<u8>) -> char {
+    let (lease, limit) = (claim.lease.as_millis() as u64, claim.mode.limit().into());
+    let floor = claim.fence_floor.max(0) as u64;
+    let Place { attempt, arrival, .. } =
+        if let Action::Enqueue(place) = action { place } else { Place::new(1, None) };
+    let in_full = [attempt.into(), lease, limit, floor, arrival.unwrap_or(0)];
+    let is_plain = in_full == [1, lease, 1, 0, 0];
+    let release = || match context.common.unanswered.contains(claim.token) {
+        true => script::OP_RELEASE_AND_TOMBSTONE,
+        false => script::OP_RELEASE,
+    };
+    let (code, numbers): (char, &[u64]) = match action {
+        Action::TryAcquire if is_plain => (script::OP_PLAIN_TRY, &[lease]),
+        Action::Enqueue(_) if is_plain => (script::OP_PLAIN_WAIT, &[lease]),
+        Action::TryAcquire => (script::OP_TRY, &in_full),
+        Action::Enqueue(_) => (script::OP_WAIT, &in_full),
+        Action::Extend => (script::OP_EXTEND, &[lease]),
+        Action::Restore(fence) => (script::OP_RESTORE, &[lease, limit, fence.max(0) as u64]),
+        Action::Release => (release(), &[]),
+        Action::HoldOn => (release(), &[lease]),
+        Action::SwapToken(_) => (script::OP_SWAP_TOKEN, &[lease]),
+        // The script answers an unknown code with an error.
+        _ => ('?', &[]),
+    };
+    for (index, number) in numbers.iter().enumerate() {
+        buffer.extend((index > 0).then_some(b' '));
+        buffer.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
+    }
+    if let Action::SwapToken(old) = action {
+        put(buffer, [b" ", &old.to_hex()]);
+    }
+    code
 }
 
 fn put<const N: usize>(buffer: &mut Vec<u8>, parts: [&[u8]; N]) {
     parts.into_iter().for_each(|part| buffer.extend_from_slice(part));
-}
-
-/// Whether a reply reports a grant or a renewal.
-pub(crate) fn is_success(reply: &Reply) -> bool {
-    matches!(reply, Reply::Int(1..))
 }
 
 pub(crate) fn read_turn(reply: &Reply) -> Result<Turn> {

@@ -9,38 +9,41 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tenure_core::backend::{HEARTBEAT, Notice};
 use tenure_core::{Error, Result};
-use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use crate::context::{CONNECT_LIMIT, Context, within};
-use crate::explain::connect_error;
 use crate::router::{Router, unserved};
+use crate::server_error::{Code, server_error};
 use crate::settings::Address;
-use crate::transport::Subscription;
+use crate::transport::{Subscription, TransportError};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 /// How often a server that denies the channel is asked again.
 const DENIED_PAUSE: Duration = Duration::from_secs(60);
 
-/// Stays subscribed. `tried` is dropped when the first attempt has ended, either way.
-pub(crate) async fn listen(router: &Router, tried: oneshot::Sender<Infallible>) {
+/// Stays subscribed, from when the backend is first used for taking locks.
+pub(crate) async fn listen(router: &Router) {
     let context = &*router.context;
-    let (mut tried, mut pause, mut has_warned) = (Some(tried), SHORTEST_PAUSE, false);
+    context.is_subscribed.store(false, Ordering::Relaxed);
+    context.wants_messages.notified().await;
+    let (mut has_tried, mut pause, mut has_warned) = (false, SHORTEST_PAUSE, false);
     loop {
         let subscription = subscribe(router).await;
         context.is_subscribed.store(subscription.is_ok(), Ordering::Relaxed);
-        let is_first = tried.take().is_some();
+        context.has_tried_subscribing.notify_one();
+        let is_first = !std::mem::replace(&mut has_tried, true);
         match subscription {
             Ok((address, subscription)) => {
                 if !is_first {
-                    context.listeners.notify(Notice::Reconnected);
+                    context.common.listeners.notify(Notice::Reconnected);
                 }
                 let Err(error) = relay(router, &address, subscription).await;
                 tracing::debug!(target: "tenure", %address, %error, "subscription ended");
                 context.is_subscribed.store(false, Ordering::Relaxed);
                 pause = SHORTEST_PAUSE;
             }
-            Err(error) if is_denial(&error) => {
+            Err(TransportError::Refused(reply)) if Code::of(&reply) == Code::Denied => {
+                let error = server_error(&reply);
                 if !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!(target: "tenure", %error, "the channels tenure:* are denied, so waiters poll");
                 }
@@ -53,21 +56,12 @@ pub(crate) async fn listen(router: &Router, tried: oneshot::Sender<Infallible>) 
 }
 
 /// On a Cluster, any node will do.
-async fn subscribe(router: &Router) -> Result<(Address, Subscription)> {
+async fn subscribe(router: &Router) -> Result<(Address, Subscription), TransportError> {
     let context = &router.context;
     let address = fastrand::choice(router.primaries()).ok_or_else(|| unserved(0))?;
     let (endpoint, channel) =
         (context.settings.endpoint(&address), format!("tenure:{}", context.id));
-    let subscription =
-        within(CONNECT_LIMIT, context.transport.subscribe(&endpoint, &channel)).await;
-    Ok((address, subscription.map_err(|error| connect_error(&endpoint, error))?))
-}
-
-fn is_denial(error: &Error) -> bool {
-    let message = error.to_string();
-    ["NOPERM", "NoPerm", "no permissions", "unknown command"]
-        .iter()
-        .any(|sign| message.contains(sign))
+    Ok((address, within(CONNECT_LIMIT, context.transport.subscribe(&endpoint, &channel)).await?))
 }
 
 async fn relay(
@@ -80,7 +74,7 @@ async fn relay(
     let deliver = async {
         while let Some(message) = messages.next().await {
             if let Some(notice) = notice(context, &message) {
-                context.listeners.notify(notice);
+                context.common.listeners.notify(notice);
             }
         }
         Err(Error::unavailable("the connection was lost"))

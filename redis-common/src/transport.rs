@@ -7,15 +7,13 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use tenure_core::backend::async_trait;
 use tenure_core::{Error, Result};
-use tokio::task::AbortHandle;
 
-use crate::explain::server_error;
+use crate::server_error::{redacted, server_error};
 use crate::settings::{Endpoint, Settings};
 
 /// Opens connections with one client library.
 ///
-/// It never retries, reconnects, times out or follows a redirect. Errors are
-/// [`Unavailable`](tenure_core::ErrorKind::Unavailable), and show no password.
+/// It never retries, reconnects, times out or follows a redirect.
 #[async_trait]
 pub trait Transport: Send + Sync + 'static {
     /// The library's own client, as an application has it.
@@ -33,10 +31,14 @@ pub trait Transport: Send + Sync + 'static {
         Self: Sized;
 
     /// Connects, logs in and selects the database.
-    async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>>;
+    async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>, TransportError>;
 
     /// Opens a connection that listens to `channel`. The server has the subscription on return.
-    async fn subscribe(&self, endpoint: &Endpoint, channel: &str) -> Result<Subscription>;
+    async fn subscribe(
+        &self,
+        endpoint: &Endpoint,
+        channel: &str,
+    ) -> Result<Subscription, TransportError>;
 }
 
 /// A connection to one server. Dropping it closes it.
@@ -45,13 +47,54 @@ pub trait Connection: Send + Sync {
     /// [`Reply::Error`]; `Err` means that the connection is broken.
     ///
     /// Pipelines go out in the order in which their futures are first polled.
-    fn send(&self, commands: Vec<Command>) -> BoxFuture<'static, Result<Vec<Reply>>>;
+    fn send(
+        &self,
+        commands: Vec<Command>,
+    ) -> BoxFuture<'static, Result<Vec<Reply>, TransportError>>;
 
     /// Completes when the connection has broken, where the library can tell without a request.
     fn broken(&self) -> BoxFuture<'static, ()>;
 
     /// Closes it, failing the pipelines that have no reply yet.
     fn close(&self);
+}
+
+/// Why a connection could not be opened, or has failed.
+#[non_exhaustive]
+pub enum TransportError {
+    /// The server answered a login or a subscription with this error, which starts with its code.
+    Refused(String),
+    /// The connection was broken, as far as the library can tell.
+    Closed(Error),
+    /// Anything else.
+    Other(Error),
+}
+
+impl TransportError {
+    /// The error to show, which has no password in it.
+    // As a `From`, this would stop the compiler from inferring the error type in users' `async` blocks.
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Refused(reply) => server_error(&reply),
+            Self::Closed(error) | Self::Other(error) => redacted(error),
+        }
+    }
+
+    /// The error for a connection to `endpoint` that failed before its first reply.
+    pub(crate) fn at(self, endpoint: &Endpoint) -> Error {
+        let hint = "if the server hung up, it may want a client certificate that it trusts";
+        match self {
+            // In TLS 1.3 a server rejects a client after the handshake, and its alert can be lost.
+            Self::Closed(error) if endpoint.tls.is_some() => redacted(error).context(hint),
+            error => error.into_error(),
+        }
+    }
+}
+
+impl From<Error> for TransportError {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
 }
 
 /// A connection that listens to a channel. Dropping it closes it.
@@ -169,33 +212,4 @@ impl Reply {
 }
 
 /// A spawned task that is aborted when this is dropped.
-#[derive(Debug)]
-pub struct Task(AbortHandle);
-
-impl Task {
-    /// Spawns `future` on the current runtime.
-    pub fn spawn(future: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(future).abort_handle())
-    }
-
-    /// Aborts it now.
-    pub fn abort(&self) {
-        self.0.abort();
-    }
-
-    pub(crate) fn has_ended(&self) -> bool {
-        self.0.is_finished()
-    }
-}
-
-impl From<AbortHandle> for Task {
-    fn from(handle: AbortHandle) -> Self {
-        Self(handle)
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.abort();
-    }
-}
+pub type Task<T = ()> = tokio_util::task::AbortOnDropHandle<T>;

@@ -10,27 +10,37 @@
 //! and, like `WAIT`, decides whether their grants count. So it also works on a Cluster, where the
 //! witness is in another slot than they are.
 
+use std::collections::BTreeMap;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenure_core::{Error, Result};
+use tokio::time::Instant;
 
 use crate::Options;
-use crate::explain::server_error;
 use crate::options::USUAL_GRACE;
 use crate::script::WITNESS_SCRIPT;
+use crate::server_error::server_error;
+use crate::settings::Address;
 use crate::transport::{Command, Reply};
 
 /// Above any real count, and exact in Lua.
 const UNREACHABLE_COUNT: u64 = 1 << 53;
 
-/// What this process knows of one witness key. It outlasts connections and failovers.
+/// The witnesses in use, by slot and primary. Two backends share one only while they agree on the
+/// primary. Otherwise the one on a deposed primary would see a loss, and pause the other.
+#[derive(Default)]
+pub(crate) struct Witnesses(Mutex<BTreeMap<(u16, Address), Weak<Witness>>>);
+
+/// What this process knows of one witness key. It outlasts connections.
 pub(crate) struct Witness {
     pub(crate) slot: u16,
     pub(crate) key: Vec<u8>,
     known: Mutex<Known>,
+    /// When any session last checked it.
+    pub(crate) last_check: Mutex<Instant>,
 }
 
 /// Times are the server's, in µs.
@@ -42,7 +52,7 @@ struct Known {
     /// When the server last had all this.
     seen: u64,
     /// The server has restarted or lost data, and the holders have yet to be told.
-    has_news: bool,
+    has_changed: bool,
 }
 
 /// All of the key but its counts. It is empty before the first answer.
@@ -70,11 +80,30 @@ pub(crate) struct Question {
     sent: u64,
 }
 
-impl Witness {
-    pub(crate) fn new(slot: u16, key: Vec<u8>) -> Self {
-        Self { slot, key, known: Mutex::default() }
+impl Witnesses {
+    /// The witness of a primary that a backend has just found. It is held to what is known of its
+    /// predecessors, once they have counted a grant: until then, replicas may not even have the key.
+    pub(crate) fn adopt(&self, slot: u16, key: Vec<u8>, primary: &Address) -> Arc<Witness> {
+        let mut witnesses = self.0.lock();
+        witnesses.retain(|_, witness| witness.strong_count() > 0);
+        let place = (slot, primary.clone());
+        let new =
+            || Witness { slot, key, known: Mutex::default(), last_check: Instant::now().into() };
+        let witness = witnesses.get(&place).and_then(Weak::upgrade).unwrap_or_else(|| new().into());
+        for other in witnesses.values().filter_map(Weak::upgrade).filter(|other| other.slot == slot)
+        {
+            let theirs = other.known.lock().clone();
+            let mut ours = witness.known.lock();
+            if theirs.count > ours.count {
+                *ours = theirs;
+            }
+        }
+        witnesses.insert(place, Arc::downgrade(&witness));
+        witness
     }
+}
 
+impl Witness {
     pub(crate) fn ask(self: Arc<Self>, server_time: u64) -> Question {
         let known = self.known.lock().clone();
         Question { witness: self, known, sent: server_time }
@@ -84,11 +113,6 @@ impl Witness {
         self.known.lock().state.wait(options, server_time)
     }
 
-    /// Whether some grant is known to be on every replica. Until then, they may not even have the key.
-    pub(crate) fn has_counted(&self) -> bool {
-        self.known.lock().count > 0
-    }
-
     /// Whether its grace begins later than a rough reading of the server's clock can explain.
     pub(crate) fn is_ahead_of(&self, server_time: u64) -> bool {
         Duration::from_micros(self.known.lock().state.since.saturating_sub(server_time))
@@ -96,8 +120,8 @@ impl Witness {
     }
 
     /// Whether the server has restarted or lost data since this was last asked.
-    pub(crate) fn take_news(&self) -> bool {
-        mem::take(&mut self.known.lock().has_news)
+    pub(crate) fn take_change(&self) -> bool {
+        mem::take(&mut self.known.lock().has_changed)
     }
 }
 
@@ -177,6 +201,7 @@ impl Question {
         options: &Options,
     ) -> Result<()> {
         let (count, confirmed, state) = read(reply).ok_or_else(|| self.failure(reply))?;
+        *self.witness.last_check.lock() = Instant::now();
         let count = if is_confirmed { count } else { confirmed };
         let (seen, wait) = (self.sent, state.wait(options, self.sent));
 
@@ -186,10 +211,14 @@ impl Question {
             (known.count, known.seen) = (known.count.max(count), known.seen.max(seen));
         } else if Arc::ptr_eq(&known.state, &self.known.state) {
             // Otherwise a later answer may have overtaken this one, and the next check decides.
-            let is_news = !known.state.text.is_empty() && known.state.since != state.since;
+            let has_changed = !known.state.text.is_empty() && known.state.since != state.since;
             is_new_pause = known.state.pause_ends != state.pause_ends;
-            *known =
-                Known { count, state: state.into(), seen, has_news: known.has_news || is_news };
+            *known = Known {
+                count,
+                state: state.into(),
+                seen,
+                has_changed: known.has_changed || has_changed,
+            };
         }
         drop(known);
         if let (true, Some(Wait::Pause(left))) = (is_new_pause, wait) {

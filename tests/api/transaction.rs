@@ -71,7 +71,7 @@ impl Counter {
     /// Queues the next holder while the commit is held up, lets that land, and gives what it read.
     async fn read_behind(&self, wire: Fault) -> i32 {
         let lift = async {
-            // Asked of the writer, so that any release which it owes has been sent.
+            // Asked of the writer, so that any pending release of its own has been sent.
             let waiters =
                 async || self.writer.inspect(LOCK).await.unwrap().map(|lock| lock.waiters);
             eventually("the reader is queued", async || {

@@ -10,7 +10,7 @@ use crate::fixtures::{HOUR, MILLISECOND, SECOND, assert_fails};
 use crate::harness::{Client, cycle, exists, queue_up, waiters, within, without_info};
 
 trials!(Together, both: [
-    an_acquire_that_outlives_its_burial_takes_nothing,
+    an_acquire_that_outlives_its_tombstone_takes_nothing,
     a_late_acquire_takes_nothing_where_info_is_denied,
     an_acquire_that_arrives_after_its_retry_and_release_takes_nothing,
     a_waiter_whose_subscriber_is_cut_is_served_within_a_heartbeat,
@@ -47,9 +47,9 @@ impl Scene {
 
     /// Lets an abandoned connection's requests through, and checks what they did to the lock.
     async fn assert_takes_nothing(&self, late: Fault) {
-        // Each client has two connections, and one more asks.
+        // Each client has two connections, the one that has taken a lock has a third, and one asks.
         let clients = || self.server.query::<String>(&["CLIENT", "LIST"]).lines().count();
-        let is_drained = async || clients() == 5;
+        let is_drained = async || clients() == 6;
         assert!(late.has_struck());
         late.lift();
         eventually("the server has read the old connection to its end", is_drained).await;
@@ -70,7 +70,7 @@ async fn an_acquire_that_arrives_after_its_retry_and_release_takes_nothing(clien
     scene.assert_takes_nothing(late).await;
 }
 
-async fn an_acquire_that_outlives_its_burial_takes_nothing(client: Client) {
+async fn an_acquire_that_outlives_its_tombstone_takes_nothing(client: Client) {
     let scene = Scene::new(client).await;
     let given_up = sleep(REQUEST_LIMIT + 500 * MILLISECOND);
     let late = scene.overtake_an_acquire().await;
@@ -84,7 +84,7 @@ async fn a_late_acquire_takes_nothing_where_info_is_denied(client: Client) {
     let scene = Scene::on(client, without_info(), "?restart_grace=1500ms").await;
     let late = scene.proxy.sender_of(NAME).hold_requests();
     assert_fails(scene.unlucky.lock(NAME).timeout(SECOND).await, Unavailable, NAME);
-    // This goes after the release that the failed request owes.
+    // This goes after the pending release of the failed request.
     assert_eq!(scene.unlucky.inspect(NAME).await.unwrap(), None);
     scene.assert_takes_nothing(late).await;
 }

@@ -14,6 +14,7 @@ trials!(Together, both: [
     a_holder_that_is_cut_off_is_told_before_the_next_gets_in,
     a_silently_dead_connection_is_replaced_before_the_lease_ends,
     a_silently_dead_subscriber_is_replaced,
+    a_lock_is_kept_and_released_where_no_further_connection_can_be_opened,
 ]);
 
 fn refuse(proxy: &Proxy) {
@@ -125,4 +126,19 @@ async fn a_silently_dead_subscriber_is_replaced(client: Client) {
     // No renewal is due for a long time, so only a message can tell the holder.
     assert!(client.connect(server.url()).await.force_release("a").await.unwrap());
     within(SECOND, holder.lost()).await;
+}
+
+async fn a_lock_is_kept_and_released_where_no_further_connection_can_be_opened(client: Client) {
+    let (server, lease) = (RedisServer::start(), 3 * SECOND);
+    let suffer = async |name, outage: fn(&Proxy)| {
+        let proxy = Proxy::start(server.port());
+        let locks = client.connect(proxy.url()).await;
+        outage(&proxy);
+        let holder = locks.lock(name).lease(lease).await.unwrap();
+        assert!(timeout(2 * lease, holder.lost()).await.is_err(), "{name} was lost");
+        drop(holder);
+        assert_eq!(locks.inspect(name).await.unwrap(), None);
+    };
+    let silence_new = |proxy: &Proxy| _ = proxy.opened_later().silence();
+    tokio::join!(suffer("refused", Proxy::refuse), suffer("silenced", silence_new));
 }

@@ -71,11 +71,17 @@ async fn use_once(locks: &Locks, names: std::ops::Range<usize>) {
     stream::iter(names).for_each_concurrent(256, use_one).await;
 }
 
+/// It comes beside the client's first two and the one that asks.
+async fn await_upkeep_connection(server: &RedisServer) {
+    eventually("it has connected", async || server.info::<u32>("connected_clients") >= 4).await;
+}
+
 async fn names_that_were_used_once_leave_nothing(client: Client) {
     let server = RedisServer::start();
     let locks = client.connect(server.url()).await;
     use_once(&locks, 0..1000).await;
     locks.inspect("any").await.unwrap();
+    await_upkeep_connection(&server).await;
     let before = Footprint::measure(&server);
 
     use_once(&locks, 1000..1000 + size(20_000, 1_000_000)).await;
@@ -87,6 +93,7 @@ async fn waiters_share_the_connections_and_leave_nothing(client: Client) {
     let locks = client.connect(server.url()).await;
     use_once(&locks, 0..1000).await;
     let holder = locks.lock("a").await.unwrap();
+    await_upkeep_connection(&server).await;
     let before = Footprint::measure(&server);
 
     let wait = |locks: Locks| tokio::spawn(async move { locks.lock("a").await?.release().await });

@@ -4,6 +4,7 @@
 //! users rely on is checked through `Locks`. A lease that is not meant to end is `LONG`, so that no
 //! stall can end it.
 
+mod batches;
 mod cleanup;
 mod exclusion;
 mod expiry;
@@ -31,6 +32,7 @@ pub(crate) const ALL: &[&[crate::Case]] = &[
     sharing::CASES,
     tokens::CASES,
     cleanup::CASES,
+    batches::CASES,
     exclusion::CASES,
     fences::CASES,
     hand_over::CASES,

@@ -26,7 +26,7 @@ use crate::history::{Recorder, Request};
 /// It does nothing that a [`Locks`](tenure_core::Locks) would not do itself on a bad network. So
 /// `force_release` is never repeated, and neither is an acquire that was refused, whose reply is
 /// also never lost: a refused token is not used again. Notices are not calls, and pass untouched
-/// unless it is [`deaf`](Self::deaf).
+/// unless it is [`deaf`](Self::deaf). A batch is taken apart into calls.
 ///
 /// ```
 /// use tenure_backend_memory::MemoryBackend;
@@ -116,6 +116,10 @@ impl Faulty {
 
     pub(crate) fn recorded_by(self, recorder: Recorder) -> Self {
         Self { recorder: Some(recorder), ..self }
+    }
+
+    pub(crate) fn inner(&self) -> &Backend {
+        &self.backend
     }
 
     pub(crate) fn waiters_so_far(&self) -> usize {
@@ -280,6 +284,10 @@ impl DistributedLock for Faulty {
 
     fn reopen(&self) -> Option<Backend> {
         Some(Arc::new(Self { backend: self.backend.reopen()?, ..self.clone() }))
+    }
+
+    fn home_runtime(&self) -> Option<tokio::runtime::Id> {
+        self.backend.home_runtime()
     }
 }
 

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tenure_core::backend::{
-    Capabilities, Capability, Claim, Force, HEARTBEAT, PLACE_LIFETIME, Page, Place, Token, Turn,
-    async_trait,
+    Batch, Capabilities, Capability, Claim, Force, HEARTBEAT, PLACE_LIFETIME, Page, Place, Token,
+    Turn, async_trait,
 };
 use tenure_core::{DistributedLock, Error, Holder, LockInfo, LockState, Mode, Result};
 use tokio::time::{Instant, sleep};
@@ -170,6 +171,16 @@ impl Lock {
 
 #[async_trait]
 impl DistributedLock for Store {
+    async fn run_batch(&self, batch: &Batch) {
+        let (operations, answered) = (batch.operations(), &Mutex::new(0..));
+        let runs = operations.iter().enumerate().map(|(index, operation)| async move {
+            let answer = operation.run(self).await;
+            let position = answered.lock().next().unwrap();
+            batch.answer(if self.has(AnswersBatchAsItEnds) { position } else { index }, answer);
+        });
+        join_all(runs.collect::<Vec<_>>()).await;
+    }
+
     async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>> {
         let name = &claim.name;
         if self.has(OutageIsBusy) && self.is_down {

@@ -33,17 +33,18 @@ pub enum Capability {
 }
 
 impl Capability {
-    const ALL: [Self; 10] = [
-        Self::Fair,
-        Self::Shared,
-        Self::Permits,
-        Self::MinHold,
-        Self::HandOver,
-        Self::Inspect,
-        Self::List,
-        Self::ForceRelease,
-        Self::TokioClock,
-        Self::Restore,
+    /// In order, each with what a message calls it.
+    const ALL: [(Self, &str); 10] = [
+        (Self::Fair, "a fair queue"),
+        (Self::Shared, "shared locks"),
+        (Self::Permits, "permits"),
+        (Self::MinHold, "min_hold"),
+        (Self::HandOver, "resuming a ticket"),
+        (Self::Inspect, "inspect"),
+        (Self::List, "list"),
+        (Self::ForceRelease, "force_release"),
+        (Self::TokioClock, "tokio's clock"),
+        (Self::Restore, "restoring a lock"),
     ];
 
     const fn bit(self) -> u16 {
@@ -57,18 +58,7 @@ impl Capability {
 
 impl fmt::Display for Capability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Fair => "a fair queue",
-            Self::Shared => "shared locks",
-            Self::Permits => "permits",
-            Self::MinHold => "min_hold",
-            Self::HandOver => "resuming a ticket",
-            Self::Inspect => "inspect",
-            Self::List => "list",
-            Self::ForceRelease => "force_release",
-            Self::TokioClock => "tokio's clock",
-            Self::Restore => "restoring a lock",
-        })
+        f.write_str(Self::ALL[*self as usize].1)
     }
 }
 
@@ -121,6 +111,7 @@ impl FromIterator<Capability> for Capabilities {
 
 impl fmt::Debug for Capabilities {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(Capability::ALL.iter().filter(|each| self.has(**each))).finish()
+        let all = Capability::ALL.iter().map(|(each, _)| *each);
+        f.debug_set().entries(all.filter(|each| self.has(*each))).finish()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Applications need none of this: they use [`Locks`](crate::Locks).
 
+mod batch;
 mod capabilities;
 mod claim;
 mod notice;
@@ -10,13 +11,18 @@ mod token;
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+use tokio::runtime;
+
 pub use async_trait::async_trait;
+pub use batch::{Action, Batch, Operation, Outcome};
 pub use capabilities::{Capabilities, Capability};
 pub use claim::Claim;
-pub use notice::{Listener, Listeners, Notice};
+pub(crate) use notice::Recipient;
+pub use notice::{Listener, Listeners, Notice, NoticeLog};
 pub use queue::{HEARTBEAT, PLACE_LIFETIME, Place, Turn};
 pub use token::Token;
-pub(crate) use token::TokenSource;
+pub(crate) use token::Tokens;
 
 pub use crate::deadline::REQUEST_LIMIT;
 use crate::{Error, ErrorKind, LockInfo, Result};
@@ -33,7 +39,7 @@ use crate::{Error, ErrorKind, LockInfo, Result};
 /// - Each call is idempotent by token, since one whose reply was lost is repeated.
 /// - "Busy" and "not yours" are answers. A failure to find out is an error:
 ///   [`Error::unavailable`](crate::Error::unavailable). Such errors are retried; other kinds go
-///   straight to the caller.
+///   straight to the caller. A panic counts as such an error, of that call alone.
 /// - Names are compared byte for byte. They arrive checked, as do leases.
 ///
 /// The `tenure-conformance` crate tests all of this.
@@ -42,7 +48,9 @@ use crate::{Error, ErrorKind, LockInfo, Result};
 ///
 /// A call may be dropped once it has gone unanswered for [`REQUEST_LIMIT`]. A call that may grant
 /// the lock is otherwise polled to its end before its token is released.
+#[allow(unused_variables)]
 #[async_trait]
+#[auto_impl::auto_impl(Arc, Box)]
 pub trait DistributedLock: Send + Sync + 'static {
     /// Takes the lock for the claim's lease if it is free, and returns the fence. `None` means
     /// that someone else holds it or is queued for it, and then nothing was changed.
@@ -71,21 +79,17 @@ pub trait DistributedLock: Send + Sync + 'static {
     /// A grant that was made to the token while it was queued is returned here, and its lease
     /// starts again. The default keeps no queue, so waiters poll. See [`Capability::Fair`].
     async fn enqueue(&self, claim: &Claim, place: Place) -> Result<Turn> {
-        let _ = place;
         Ok(self.try_acquire(claim).await?.map_or(Turn::Busy, Turn::Granted))
     }
 
     /// Is given a listener by each [`Locks`](crate::Locks) that uses this backend. Keep it in a
     /// [`Listeners`] to send [`Notice`]s. They make waiters and holders react sooner; none is needed
     /// for safety, and any may be lost.
-    fn listen(&self, listener: Listener) {
-        let _ = listener;
-    }
+    fn listen(&self, listener: Listener) {}
 
     /// Like [`release`](Self::release), but the lock stays taken for exactly the claim's lease from
     /// now, by no token. See [`Capability::MinHold`].
     async fn hold_on(&self, claim: &Claim) -> Result<bool> {
-        let _ = claim;
         Err(Capability::MinHold.missing())
     }
 
@@ -93,7 +97,6 @@ pub trait DistributedLock: Send + Sync + 'static {
     /// at least the claim's lease from now. Returns whether the claim's token now holds the lock.
     /// See [`Capability::HandOver`].
     async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
-        let _ = (claim, old);
         Err(Capability::HandOver.missing())
     }
 
@@ -104,35 +107,53 @@ pub trait DistributedLock: Send + Sync + 'static {
     /// holder is in the way, or if the token has been revoked or has let go. Later fences are higher.
     /// See [`Capability::Restore`].
     async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
-        let _ = (claim, fence);
         Err(Capability::Restore.missing())
     }
 
     /// Reports on a lock, or returns `None` if nobody holds it or waits for it. See
     /// [`Capability::Inspect`].
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
-        let _ = name;
         Err(Capability::Inspect.missing())
     }
 
     /// Reports on some of the held locks whose names start with `prefix`, taken literally. The first
     /// call has no cursor. Pages may be empty, and may repeat a lock. See [`Capability::List`].
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
-        let _ = (prefix, cursor);
         Err(Capability::List.missing())
     }
 
     /// Forces every holder out, and returns whether there was one. This call is never repeated. See
     /// [`Capability::ForceRelease`].
     async fn force_release(&self, name: &str, force: Force) -> Result<bool> {
-        let _ = (name, force);
         Err(Capability::ForceRelease.missing())
     }
 
-    /// A backend on the same store that relies on none of this one's tasks or connections, for use
-    /// on another runtime: that is where releases go when their own runtime has ended. `None`, the
-    /// default, means that this one is used as it is.
+    /// Runs operations that are ready together. [`Locks`](crate::Locks) sends all that take, renew or
+    /// release a lock this way. The default makes all the calls that they stand for at once.
+    ///
+    /// Override it where the store can do many in one request. Each operation is still atomic, and the
+    /// batch need not be. [Answer](Batch::answer) each as soon as it is known; one that is left without
+    /// an answer counts as unanswered. [`Operation::run`] does an action that you do not know.
+    async fn run_batch(&self, batch: &Batch) {
+        let run = async |index| batch.answer(index, batch.operations()[index].run(self).await);
+        match batch.operations().len() {
+            1 => run(0).await,
+            count => _ = join_all((0..count).map(run).collect::<Vec<_>>()).await,
+        }
+    }
+
+    /// A backend on the same store that relies on none of this one's tasks or connections. It connects
+    /// when it is first used or [listened](Self::listen) to, on the runtime that does so.
+    ///
+    /// Each `Locks` uses one on a thread of the library's, where it renews and releases locks whatever
+    /// becomes of its callers' runtimes. With `None`, the default, they renew only while one runs.
     fn reopen(&self) -> Option<Arc<dyn DistributedLock>> {
+        None
+    }
+
+    /// The runtime that its connections need, if it can [`reopen`](Self::reopen) and has any. Callers
+    /// on other runtimes use the reopened backend. By default, it is where the `Locks` was made.
+    fn home_runtime(&self) -> Option<runtime::Id> {
         None
     }
 }
@@ -164,63 +185,10 @@ impl Force {
     }
 }
 
-macro_rules! forward_through {
-    ($($pointer:ident),*) => {$(
-        #[async_trait]
-        impl<B: DistributedLock + ?Sized> DistributedLock for $pointer<B> {
-            async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>> {
-                B::try_acquire(self, claim).await
-            }
-            async fn extend(&self, claim: &Claim) -> Result<bool> {
-                B::extend(self, claim).await
-            }
-            async fn release(&self, claim: &Claim) -> Result<bool> {
-                B::release(self, claim).await
-            }
-            fn capabilities(&self) -> Capabilities {
-                B::capabilities(self)
-            }
-            async fn enqueue(&self, claim: &Claim, place: Place) -> Result<Turn> {
-                B::enqueue(self, claim, place).await
-            }
-            fn listen(&self, listener: Listener) {
-                B::listen(self, listener);
-            }
-            async fn hold_on(&self, claim: &Claim) -> Result<bool> {
-                B::hold_on(self, claim).await
-            }
-            async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
-                B::swap_token(self, claim, old).await
-            }
-            async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
-                B::restore(self, claim, fence).await
-            }
-            async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
-                B::inspect(self, name).await
-            }
-            async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
-                B::list(self, prefix, cursor).await
-            }
-            async fn force_release(&self, name: &str, force: Force) -> Result<bool> {
-                B::force_release(self, name, force).await
-            }
-            fn reopen(&self) -> Option<Arc<dyn DistributedLock>> {
-                B::reopen(self)
-            }
-        }
-    )*};
-}
-
-forward_through!(Arc, Box);
-
 /// Shares `backend`, without a second pointer around one that is shared already.
 pub(crate) fn share(backend: impl DistributedLock) -> Arc<dyn DistributedLock> {
     match (&backend as &dyn std::any::Any).downcast_ref::<Arc<dyn DistributedLock>>() {
         Some(shared) => shared.clone(),
         None => Arc::new(backend),
     }
-}
-
-pub(crate) fn reopen_or_share(backend: &Arc<dyn DistributedLock>) -> Arc<dyn DistributedLock> {
-    backend.reopen().unwrap_or_else(|| backend.clone())
 }

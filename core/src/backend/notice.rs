@@ -1,16 +1,16 @@
-//! News that a backend volunteers.
+//! What a backend tells its users without being asked.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use std::{fmt, mem};
 
-use parking_lot::RwLock;
+use futures_util::future::BoxFuture;
+use parking_lot::{Mutex, RwLock};
+use smallvec::SmallVec;
 
 use super::Token;
-use crate::engine::Engine;
 
-/// News from a backend to the [`Locks`](crate::Locks) that use it.
+/// A message from a backend to the [`Locks`](crate::Locks) that use it.
 #[derive(Clone, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum Notice {
@@ -51,7 +51,7 @@ pub enum Notice {
 }
 
 impl Notice {
-    fn token(&self) -> Option<Token> {
+    pub(crate) fn token(&self) -> Option<Token> {
         match self {
             Self::Granted { token, .. }
             | Self::Reserved { token, .. }
@@ -62,17 +62,26 @@ impl Notice {
     }
 }
 
-/// The ear of one [`Locks`](crate::Locks), to be kept in a [`Listeners`]. It does not keep the
-/// `Locks` alive.
+/// Where a backend sends its notices: one [`Locks`](crate::Locks), or a [`NoticeLog`]. Keep it in a
+/// [`Listeners`]. It does not keep the `Locks` alive.
 #[derive(Clone)]
-pub struct Listener {
-    issuer: u64,
-    engine: Weak<Engine>,
+pub struct Listener(Weak<dyn Recipient>);
+
+pub(crate) trait Recipient: Send + Sync {
+    fn hear(self: Arc<Self>, notice: &Notice);
+
+    fn has_holders(&self) -> bool {
+        false
+    }
+
+    fn flush(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
 }
 
 impl Listener {
-    pub(crate) fn new(engine: &Arc<Engine>) -> Self {
-        Self { issuer: engine.tokens.issuer(), engine: Arc::downgrade(engine) }
+    pub(crate) fn of(recipient: &Arc<impl Recipient + 'static>) -> Self {
+        Self(Arc::downgrade(recipient) as _)
     }
 }
 
@@ -84,43 +93,76 @@ impl fmt::Debug for Listener {
 
 /// The listeners of one backend.
 #[derive(Debug, Default)]
-pub struct Listeners(RwLock<BTreeMap<u64, Listener>>);
+pub struct Listeners(RwLock<Vec<Listener>>);
 
 impl Listeners {
     /// Adds a listener, and forgets those whose `Locks` is gone.
     pub fn add(&self, listener: Listener) {
         let mut listeners = self.0.write();
-        listeners.retain(|_, listener| listener.engine.strong_count() > 0);
-        listeners.insert(listener.issuer, listener);
+        listeners.retain(|each| each.0.strong_count() > 0 && !each.0.ptr_eq(&listener.0));
+        listeners.push(listener);
     }
 
     /// Delivers a notice to whom it concerns. It has taken effect when this returns.
     ///
     /// A notice can lead to a call of the backend, so hold none of the backend's mutexes.
     pub fn notify(&self, notice: Notice) {
-        let Some(token) = notice.token() else {
-            return self.engines().iter().for_each(|engine| engine.hear(notice.clone()));
-        };
-        let engine = self.0.read().get(&token.issuer()).and_then(|each| each.engine.upgrade());
-        if let Some(engine) = engine {
-            engine.hear(notice);
-        }
+        self.recipients().into_iter().for_each(|each| each.hear(&notice));
     }
 
     /// Whether any of them holds a lock, and so needs to hear soon if the store loses its data.
     pub fn have_holders(&self) -> bool {
-        self.engines().iter().any(|engine| engine.ledger.lock().has_holders())
+        self.recipients().iter().any(|each| each.has_holders())
     }
 
     /// Waits until the releases of the guards dropped so far have been answered, for at most
     /// [`REQUEST_LIMIT`](super::REQUEST_LIMIT) for each `Locks`.
     pub async fn flush(&self) {
-        for engine in self.engines() {
-            engine.await_debts(None).await;
+        for recipient in self.recipients() {
+            recipient.flush().await;
         }
     }
 
-    fn engines(&self) -> Vec<Arc<Engine>> {
-        self.0.read().values().filter_map(|listener| listener.engine.upgrade()).collect()
+    fn recipients(&self) -> SmallVec<[Arc<dyn Recipient>; 2]> {
+        self.0.read().iter().filter_map(|listener| listener.0.upgrade()).collect()
+    }
+}
+
+/// Collects the notices of a backend, for its tests.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use tenure::DistributedLock;
+/// use tenure::backend::{Claim, Notice, NoticeLog, Token};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> tenure::Result<()> {
+/// let (backend, log) = (tenure::memory::MemoryBackend::new(), NoticeLog::default());
+/// backend.listen(log.listener());
+///
+/// let token = Token::random();
+/// backend.try_acquire(&Claim::new("job", token, Duration::from_secs(30))).await?;
+/// backend.revoke("job");
+/// assert_eq!(log.take(), [Notice::Revoked { token }]);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct NoticeLog(Arc<Mutex<Vec<Notice>>>);
+
+impl NoticeLog {
+    /// What to give to [`listen`](super::DistributedLock::listen).
+    pub fn listener(&self) -> Listener {
+        Listener::of(&self.0)
+    }
+
+    /// The notices since this was last called, oldest first.
+    pub fn take(&self) -> Vec<Notice> {
+        mem::take(&mut self.0.lock())
+    }
+}
+
+impl Recipient for Mutex<Vec<Notice>> {
+    fn hear(self: Arc<Self>, notice: &Notice) {
+        self.lock().push(notice.clone());
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::atomic::{AtomicU64, Ordering};
+
+use siphasher::sip::SipHasher13;
 
 use crate::{Error, Result};
 
@@ -10,21 +11,13 @@ use crate::{Error, Result};
 ///
 /// `Display` and `FromStr` use 32 hex digits, for a backend to store. `Debug` hides it.
 #[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub struct Token {
-    /// The same in all tokens of one `Locks`, so that a notice finds its way by token alone.
-    issuer: u64,
-    serial: u64,
-}
+pub struct Token([u64; 2]);
 
 impl Token {
-    pub(crate) const MIN: Self = Self::from_bits(u128::MIN);
-    pub(crate) const MAX: Self = Self::from_bits(u128::MAX);
-
     /// A new token, for a test that calls a backend directly.
     pub fn random() -> Self {
         // fastrand's own seed is the time and the thread id, which two processes can share.
-        let draw = || getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
-        Self { issuer: draw(), serial: draw() }
+        Self([(); 2].map(|()| getrandom::u64().unwrap_or_else(|_| fastrand::u64(..))))
     }
 
     /// What `Display` writes, without allocating.
@@ -34,15 +27,11 @@ impl Token {
     }
 
     pub(crate) const fn from_bits(bits: u128) -> Self {
-        Self { issuer: (bits >> 64) as u64, serial: bits as u64 }
+        Self([(bits >> 64) as u64, bits as u64])
     }
 
     pub(crate) const fn to_bits(self) -> u128 {
-        (self.issuer as u128) << 64 | self.serial as u128
-    }
-
-    pub(crate) const fn issuer(self) -> u64 {
-        self.issuer
+        (self.0[0] as u128) << 64 | self.0[1] as u128
     }
 }
 
@@ -69,23 +58,33 @@ impl FromStr for Token {
     }
 }
 
-/// Counts up from a random token.
-pub(crate) struct TokenSource {
-    issuer: u64,
-    serial: AtomicU64,
-}
+/// Turns the keys of one table into tokens, and back.
+///
+/// A token is a keyed hash of the key, and the key masked by a hash of that: the SIV construction. So
+/// no two are the same, one tells nothing of another, and a table knows its own without a list.
+pub(crate) struct Tokens(SipHasher13);
 
-impl TokenSource {
-    pub(crate) fn new() -> Self {
-        let Token { issuer, serial } = Token::random();
-        Self { issuer, serial: serial.into() }
+impl Tokens {
+    pub(crate) fn new(secret: Token) -> Self {
+        Self(SipHasher13::new_with_keys(secret.0[0], secret.0[1]))
     }
 
-    pub(crate) fn issuer(&self) -> u64 {
-        self.issuer
+    pub(crate) fn token(&self, key: u64) -> Token {
+        let tag = self.tag(key);
+        Token([tag, key ^ self.mask(tag)])
     }
 
-    pub(crate) fn next(&self) -> Token {
-        Token { issuer: self.issuer, serial: self.serial.fetch_add(1, Ordering::Relaxed) }
+    /// `None` if the token was made elsewhere.
+    pub(crate) fn key(&self, Token([tag, masked]): Token) -> Option<u64> {
+        Some(masked ^ self.mask(tag)).filter(|key| self.tag(*key) == tag)
+    }
+
+    fn tag(&self, key: u64) -> u64 {
+        self.0.hash(&key.to_le_bytes())
+    }
+
+    /// Its input is longer than a tag's, so the two never hash the same.
+    fn mask(&self, tag: u64) -> u64 {
+        self.0.hash(&u128::from(tag).to_le_bytes())
     }
 }

@@ -1,18 +1,28 @@
 //! A held lock, for blocking code.
 
+use std::cell::Cell;
 use std::ops::Deref;
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::{block_on, is_thread_ending};
+use tokio::time::timeout;
+
+use super::block_on;
 use crate::{Error, Lease, Result, Ticket};
 
-/// The longest that dropping a guard blocks.
+/// The longest that dropping guards blocks. Drops that are closer together than `DROP_GAP`, with no
+/// other call between them, share it.
 const DROP_LIMIT: Duration = Duration::from_secs(1);
+const DROP_GAP: Duration = Duration::from_millis(100);
+
+thread_local! {
+    /// When this thread's last drop ended, and until when it could have waited.
+    static LAST_DROP: Cell<Option<(Instant, Instant)>> = const { Cell::new(None) };
+}
 
 /// A held lock. It mirrors [`crate::Guard`], and has the methods of its [`Lease`].
 ///
-/// Dropping it waits for the release, for at most a second, since the process may be about to exit.
+/// Dropping it waits for the release, for at most a second. Guards that are dropped together share
+/// that second. The rest are released in the background, which an exit of the process waits for.
 #[derive(Debug)]
 #[must_use = "the lock is released when its guard is dropped"]
 pub struct Guard {
@@ -92,12 +102,18 @@ impl Drop for Guard {
     }
 }
 
-/// Waits for releases, but not for a backend that is down.
-pub(super) fn briefly(releases: impl Future + Send) {
-    let wait = || block_on(async { Ok(tokio::time::timeout(DROP_LIMIT, releases).await.is_ok()) });
-    if is_thread_ending() {
-        let _ = thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, wait).map(drop));
-    } else {
-        let _ = wait();
+/// Waits for releases, but not for a backend that is down. What it does not wait for is dropped, and
+/// so goes on in the background.
+pub(super) fn briefly(releases: impl Future) {
+    let now = Instant::now();
+    let last = LAST_DROP.get().filter(|(ended, _)| now < *ended + DROP_GAP);
+    let limit = last.map_or(now + DROP_LIMIT, |(_, limit)| limit);
+    if now < limit {
+        let _ = block_on(async { Ok(timeout(limit - now, releases).await.is_ok()) });
     }
+    LAST_DROP.set(Some((Instant::now(), limit)));
+}
+
+pub(super) fn start_new_drop_limit() {
+    LAST_DROP.set(None);
 }

@@ -3,15 +3,12 @@
 mod guard;
 mod scope;
 
-use std::io;
-use std::sync::LazyLock;
-
 use futures_util::StreamExt;
-use tokio::runtime::{Builder, Handle, Runtime};
 
 pub use self::guard::Guard;
 pub use self::scope::Scope;
-use crate::backend::{Capabilities, reopen_or_share};
+use crate::backend::Capabilities;
+use crate::engine::thread;
 use crate::request::{Request, Try, Wait};
 use crate::{DistributedLock, Error, ErrorKind, Lease, LockInfo, Result, Ticket};
 
@@ -23,7 +20,7 @@ impl Locks {
     /// Locks on `backend`, with the usual defaults. One that is connected on another runtime gets
     /// connections of its own, so that it works while that runtime is blocked.
     pub fn new(backend: impl DistributedLock) -> Self {
-        Self::from(&crate::Locks::new(backend))
+        Self(crate::Locks::new(backend))
     }
 
     /// Runs `connect` on the background thread's runtime, and uses the locks that it makes.
@@ -91,15 +88,14 @@ impl Locks {
 impl From<&crate::Locks> for Locks {
     fn from(locks: &crate::Locks) -> Self {
         let engine = locks.engine();
-        let backend = reopen_or_share(&engine.backend);
-        Self(crate::Locks::with_defaults(backend, engine.defaults.clone()))
+        Self(crate::Locks::with_defaults(engine.backend.clone(), engine.defaults.clone()))
     }
 }
 
 impl Request<Locks, Wait> {
     /// Waits for the lock. The errors are those of a [`Request`].
     pub fn acquire(self) -> Result<Guard> {
-        block_on(self.with_face(|locks| locks.0)).map(Guard::new)
+        block_on(self.with_source(|locks| locks.0)).map(Guard::new)
     }
 
     /// Waits for the lock, runs `work` under it, and releases it. See [`Guard::run`].
@@ -111,7 +107,7 @@ impl Request<Locks, Wait> {
 impl Request<Locks, Try> {
     /// Takes the lock, or gives `None` if it is busy. The errors are those of a [`Request`].
     pub fn acquire(self) -> Result<Option<Guard>> {
-        Ok(block_on(self.with_face(|locks| locks.0))?.map(Guard::new))
+        Ok(block_on(self.with_source(|locks| locks.0))?.map(Guard::new))
     }
 
     /// Runs `work` under the lock and releases it, or gives `None` if the lock is busy. See
@@ -124,9 +120,9 @@ impl Request<Locks, Try> {
     }
 }
 
-impl<Face, Kind> Request<Face, Kind> {
-    fn with_face<Other>(self, change: impl FnOnce(Face) -> Other) -> Request<Other, Kind> {
-        Request { face: change(self.face), kind: self.kind, options: self.options }
+impl<Source, Kind> Request<Source, Kind> {
+    fn with_source<Other>(self, change: impl FnOnce(Source) -> Other) -> Request<Other, Kind> {
+        Request { source: change(self.source), kind: self.kind, options: self.options }
     }
 }
 
@@ -134,18 +130,11 @@ impl<Face, Kind> Request<Face, Kind> {
 ///
 /// The runtime's own `block_on` would panic inside another runtime.
 fn block_on<T>(future: impl IntoFuture<Output = Result<T>>) -> Result<T> {
-    static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
-        Builder::new_multi_thread().worker_threads(1).thread_name("tenure").enable_all().build()
-    });
-    if is_thread_ending() {
+    guard::start_new_drop_limit();
+    if thread::is_ending() {
         return Err(Error::new(ErrorKind::Unsupported, "this thread is ending, and cannot block"));
     }
-    let _entered = RUNTIME.as_ref().map_err(Error::unavailable)?.enter();
+    let _entered = thread::runtime()?.enter();
     // Inside another runtime's task, that task's budget would run out and never be refilled.
     pollster::block_on(tokio::task::coop::unconstrained(future.into_future()))
-}
-
-/// Whether this is the destructor of a thread-local that has outlived tokio's own.
-fn is_thread_ending() -> bool {
-    Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed())
 }

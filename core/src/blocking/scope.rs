@@ -24,25 +24,14 @@ impl Locks {
     ) -> Result<T, E> {
         let open = OpenScope::new(&self.0);
         let scope = open.0.clone();
-        let mut unwinding = Unwinding(self, Some(open));
-        let result = work(Scope(scope.clone()));
-        let verdict = scope.verdict();
-        if let Some(open) = unwinding.1.take() {
-            briefly(open.finish());
-        }
+        let open = scopeguard::guard(open, |unwinding| {
+            drop(unwinding);
+            briefly(self.0.engine().flush(None));
+        });
+        let (result, verdict) = (work(Scope(scope.clone())), scope.verdict());
+        briefly(scopeguard::ScopeGuard::into_inner(open).finish());
         verdict?;
         result
-    }
-}
-
-/// Sees the releases out if the work panics, since that may end the process.
-struct Unwinding<'a>(&'a Locks, Option<OpenScope>);
-
-impl Drop for Unwinding<'_> {
-    fn drop(&mut self) {
-        if self.1.take().is_some() {
-            briefly(self.0.0.engine().await_debts(None));
-        }
     }
 }
 
@@ -83,20 +72,20 @@ impl Scope {
 impl Request<Scope, Wait> {
     /// Waits for the lock. The errors are those of a [`Request`].
     pub fn acquire(self) -> Result<Lease> {
-        block_on(self.with_face(|scope| scope.0))
+        block_on(self.with_source(|scope| scope.0))
     }
 }
 
 impl Request<Scope, Try> {
     /// Takes the lock, or gives `None` if it is busy. The errors are those of a [`Request`].
     pub fn acquire(self) -> Result<Option<Lease>> {
-        block_on(self.with_face(|scope| scope.0))
+        block_on(self.with_source(|scope| scope.0))
     }
 }
 
 impl Request<Scope, Wait<Names>> {
     /// Waits for all the locks. The errors are those of a [`Request`].
     pub fn acquire(self) -> Result<Vec<Lease>> {
-        block_on(self.with_face(|scope| scope.0))
+        block_on(self.with_source(|scope| scope.0))
     }
 }

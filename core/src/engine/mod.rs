@@ -1,152 +1,222 @@
-//! The shared state behind a `Locks`, its guards and its pending acquires.
+//! Running a [`Table`] in a program.
+//!
+//! The engine keeps the table under a mutex, gives it the time, and carries out its events. Futures
+//! (`future.rs`) enter requests and collect results. Drivers (`driver.rs`) send what is due. Which
+//! drivers there are depends on whether the backend can [reopen](DistributedLock::reopen):
+//!
+//! | | on | routes | through |
+//! | --- | --- | --- | --- |
+//! | it can | the runtime that it is connected on | direct | the backend |
+//! | | the library's thread | renewals, background | the reopened backend |
+//! | it cannot | each runtime that calls | renewals, background | the backend |
+//! | either | the library's thread, for the releases of a driver that has ended | direct, background | the reopened backend, if any |
 
-mod debt;
-mod keeper;
-mod ledger;
-mod rescue;
-mod retry;
+mod driver;
+mod future;
+pub(crate) mod thread;
 
-use std::pin::pin;
-use std::sync::Arc;
+use std::mem;
+use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use futures_util::future::BoxFuture;
+use parking_lot::MutexGuard;
+use tokio::runtime::{self, Handle};
+use tokio::time::{Instant, timeout};
 
-pub(crate) use self::debt::Debt;
-pub(crate) use self::ledger::{Chore, Ledger, News};
-use self::rescue::Rescue;
-pub(crate) use self::retry::{Answer, Tries, ask_once};
-use crate::backend::{Capabilities, Claim, Listener, Notice, TokenSource};
+pub(crate) use self::driver::Driver;
+use self::driver::{DIRECT, LEFT_OVER, UPKEEP};
+pub(crate) use self::future::{acquire, release};
+use crate::backend::{Capabilities, Listener, Notice, REQUEST_LIMIT, Recipient, Token, Tokens};
 use crate::clock::Clock;
-use crate::lease::{End, OnDrop};
-use crate::options::{Defaults, Options, Terms};
-use crate::{DistributedLock, Error, ErrorKind, Result, observe};
+use crate::lease::End;
+use crate::options::Defaults;
+use crate::table::{Event, Route, Table};
+use crate::watched::Watched;
+use crate::{DistributedLock, Error, ErrorKind, Lease, Result, observe};
 
 pub(crate) struct Engine {
     pub(crate) backend: Arc<dyn DistributedLock>,
+    /// The backend again, for use on the library's thread.
+    reopened: Option<Arc<dyn DistributedLock>>,
+    /// The runtime that `backend` is connected on.
+    home: OnceLock<runtime::Id>,
+    /// The driver there, kept apart so that its callers find it without the mutex.
+    direct: OnceLock<Arc<Driver>>,
     pub(crate) capabilities: Capabilities,
     pub(crate) clock: Clock,
     pub(crate) defaults: Defaults,
-    pub(crate) tokens: TokenSource,
-    /// Never held across a call of the backend, the tracer, or anything else of the user's.
-    pub(crate) ledger: Mutex<Ledger>,
-    /// Wakes the keeper.
-    alarm: Notify,
-    /// A debt was settled or a commit ended.
-    progress: Notify,
-    rescue: Mutex<Rescue>,
+    /// Never locked across a call of the backend, the tracer, or anything else of the user's. Its
+    /// watchers are told when a release or a commit ends.
+    pub(crate) state: Watched<State>,
+}
+
+pub(crate) struct State {
+    pub(crate) table: Table,
+    /// Each with the time at which it will next look at the table without being woken.
+    drivers: Vec<(Arc<Driver>, Option<Instant>)>,
+    /// The commits that `close` must wait for.
+    pub(crate) commits: usize,
+    pub(crate) has_handles: bool,
+    delays_exit: bool,
 }
 
 impl Engine {
     pub(crate) fn new(backend: Arc<dyn DistributedLock>, defaults: Defaults) -> Arc<Self> {
-        let capabilities = backend.capabilities();
+        let (capabilities, table) =
+            (backend.capabilities(), Table::new(Tokens::new(Token::random())));
+        let (clock, home) =
+            (Clock::of(capabilities), backend.home_runtime().or_else(current_runtime));
+        let needs_reopening = clock == Clock::Real && !home.is_some_and(thread::has_runtime);
+        let state =
+            State { table, drivers: Vec::new(), commits: 0, has_handles: true, delays_exit: false };
         let engine = Arc::new(Self {
+            reopened: needs_reopening.then(|| backend.reopen()).flatten(),
             backend,
+            home: home.map(OnceLock::from).unwrap_or_default(),
+            direct: OnceLock::new(),
             capabilities,
-            clock: Clock::of(capabilities),
+            clock,
             defaults,
-            tokens: TokenSource::new(),
-            ledger: Mutex::default(),
-            alarm: Notify::new(),
-            progress: Notify::new(),
-            rescue: Mutex::default(),
+            state: Watched::new(state),
         });
-        engine.backend.listen(Listener::new(&engine));
+        engine.backend.listen(Listener::of(&engine));
         engine
     }
 
-    pub(crate) fn terms(&self, options: Options) -> Result<Terms> {
-        options.check(&self.defaults, self.capabilities)
+    /// The driver for the caller's requests. It is started if need be.
+    pub(crate) fn driver(self: &Arc<Self>) -> Result<Arc<Driver>> {
+        let Ok(here) = Handle::try_current() else {
+            let message = "async locks need a tokio runtime; without one, use `tenure::blocking`";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        };
+        if let Some(direct) = self.direct.get().filter(|direct| direct.runtime.id() == here.id()) {
+            return Ok(direct.clone());
+        }
+        let upkeep_runtime = if self.reopened.is_some() { thread::runtime()? } else { &here };
+        let upkeep = self.driver_on(upkeep_runtime, UPKEEP);
+        let direct = || self.direct.get_or_init(|| self.driver_on(&here, DIRECT)).clone();
+        Ok(if self.route() == Route::Direct { direct() } else { upkeep })
     }
 
-    /// Acts on a backend's notice.
-    pub(crate) fn hear(self: &Arc<Self>, notice: Notice) {
-        let now = self.clock.now();
-        let (name, token, news) = match notice {
-            Notice::Granted { name, token, attempt, fence } => {
-                (Some(name), token, News::Granted { attempt, fence })
+    /// Changes the state, and then does whatever that calls for.
+    pub(crate) fn update<T>(self: &Arc<Self>, step: impl FnOnce(&mut State, Instant) -> T) -> T {
+        // The clock is read under the mutex, so that the table's time never goes back.
+        let (mut guard, now) = (self.state.lock(), self.clock.now());
+        let output = step(&mut guard, now);
+        self.follow_up(guard, now);
+        output
+    }
+
+    /// Wakes the drivers that have something to do, starts one that is missing, and carries out events.
+    fn follow_up(self: &Arc<Self>, mut guard: MutexGuard<'_, State>, now: Instant) {
+        for index in 0..guard.drivers.len() {
+            let (driver, alarm) = &guard.drivers[index];
+            let due = if driver.is_done(&guard) {
+                Some(now)
+            } else {
+                driver.next_timeout(&guard.table, now)
+            };
+            if due.is_some_and(|due| alarm.is_none_or(|alarm| due < alarm)) {
+                driver.alarm.notify_one();
+                guard.drivers[index].1 = due;
             }
-            Notice::Reserved { name, token } => (Some(name), token, News::AskAt(now)),
-            Notice::AskAgain { token, after } => {
-                (None, token, News::AskAt(now + after.min(crate::backend::HEARTBEAT)))
-            }
-            Notice::Revoked { token } => {
-                let lease = self.ledger.lock().revoke(token, now);
-                if let Some(lease) = lease {
-                    let _ = lease.end(End::Revoked);
-                }
-                return;
-            }
-            Notice::Reconnected => {
-                observe::reconnected();
-                self.ledger.lock().doubt_everything(now);
-                return self.wake_keeper();
-            }
+        }
+        let State { table, drivers, delays_exit, .. } = &mut *guard;
+        let has_releases = !table.unawaited.is_empty();
+        // A store on tokio's clock is inside the process, and ends with it.
+        thread::delay_exit(delays_exit, has_releases && self.clock == Clock::Real);
+        let lacks_driver = |route: &Route| {
+            !drivers.iter().any(|(driver, _)| driver.routes.contains(route))
+                && table.schedule.next_timeout(*route, now).is_some()
         };
-        let mut ledger = self.ledger.lock();
-        if !ledger.tell(token, news)
-            && let Some(name) = name
-            && !ledger.accounts_for(&name, token)
-        {
-            // Granted to a waiter that is gone.
-            let debt = ledger.owe(Claim::new(name, token, self.defaults.lease).into(), now, now);
-            drop(ledger);
-            self.pay_later(debt, None);
+        let has_left_overs = has_releases && LEFT_OVER.iter().any(lacks_driver);
+        if table.events.is_empty() && !has_left_overs {
+            return;
+        }
+        let events = mem::take(&mut table.events);
+        drop(guard);
+
+        for event in events {
+            match event {
+                Event::Wake(waker) => waker.wake(),
+                Event::Ended(lease) => lease.announce(),
+                Event::Released => self.state.notify(),
+            }
+        }
+        if has_left_overs && let Ok(runtime) = thread::runtime() {
+            self.driver_on(runtime, LEFT_OVER);
         }
     }
 
-    /// Keeps `close` waiting until the returned value is dropped.
-    pub(crate) fn begin_commit(self: &Arc<Self>) -> Result<CommitInProgress> {
-        self.ledger.lock().begin_commit()?;
-        Ok(CommitInProgress(self.clone()))
+    /// Ends a lease. Its release, if it is to have one, is left to a driver.
+    pub(crate) fn let_go(self: &Arc<Self>, lease: &Lease, why: End) {
+        let route = self.route();
+        self.update(|state, now| state.table.let_go(lease.grant().key, why, route, now));
+    }
+
+    /// Waits for the releases that are pending by now, on the lock `name` or on any, for the usual
+    /// time. Returns whether they have all ended.
+    pub(crate) async fn flush(self: &Arc<Self>, name: Option<&str>) -> bool {
+        let mut keys = self.state.lock().table.releases(name);
+        if let Some(driver) = keys.first().and_then(|_| self.driver().ok()) {
+            driver.send_due(self, driver.route());
+        }
+        let ended = self.state.until(|state| {
+            while keys.pop_if(|key| !state.table.is_releasing(*key)).is_some() {}
+            keys.is_empty().then_some(())
+        });
+        timeout(REQUEST_LIMIT, ended).await.is_ok()
     }
 
     pub(crate) async fn close(self: &Arc<Self>) -> Result<()> {
-        let now = self.clock.now();
-        let waiters = self.ledger.lock().close(now);
-        waiters.into_iter().for_each(|debt| self.pay_later(debt, None));
-
-        self.until(|ledger| !ledger.is_committing()).await;
-        let leases = self.ledger.lock().leases();
-        for lease in leases {
-            self.let_go(&lease, End::Closed, lease.on_drop());
-        }
-        if self.await_debts(None).await {
-            return Ok(());
-        }
+        self.update(|state, now| state.table.close(now));
+        self.state.until(|state| (state.commits == 0).then_some(())).await;
+        let route = self.route();
+        self.update(|state, now| state.table.let_go_of_all(route, now));
         let message = "the backend did not confirm every release; those locks end with their lease";
-        Err(Error::new(ErrorKind::Unavailable, message))
+        if self.flush(None).await { Ok(()) } else { Err(Error::unavailable(message)) }
     }
 
-    /// The last handle is gone: the keeper ends once the debts are paid.
-    pub(crate) fn orphan(&self) {
-        self.ledger.lock().orphan();
-        self.wake_keeper();
-    }
-
-    /// Ends a lease, and leaves its release, if it is to have one, to the keeper.
-    pub(crate) fn let_go(self: &Arc<Self>, lease: &crate::Lease, why: End, how: OnDrop) {
-        if let Some((debt, _)) = self.end_lease(lease, why, how) {
-            self.pay_later(debt, None);
+    /// The route for what begins on this thread.
+    fn route(&self) -> Route {
+        match self.reopened.as_ref().and_then(|_| current_runtime()) {
+            Some(here) if here == *self.home.get_or_init(|| here) => Route::Direct,
+            _ => Route::Background,
         }
     }
 
-    async fn until(&self, condition: impl Fn(&Ledger) -> bool) {
-        loop {
-            let progress = pin!(self.progress.notified());
-            if condition(&self.ledger.lock()) {
-                return;
-            }
-            progress.await;
+    fn driver_on(self: &Arc<Self>, runtime: &Handle, routes: &'static [Route]) -> Arc<Driver> {
+        let mut state = self.state.lock();
+        let fits = |driver: &Driver| driver.routes == routes && driver.runtime.id() == runtime.id();
+        if let Some((driver, _)) = state.drivers.iter().find(|(driver, _)| fits(driver)) {
+            return driver.clone();
         }
+        let backend = self.reopened.as_ref().filter(|_| routes != DIRECT).unwrap_or(&self.backend);
+        let driver = Arc::new(Driver::new(runtime, routes, backend));
+        state.drivers.push((driver.clone(), None));
+        drop(state);
+        driver.start(self);
+        driver
     }
 }
 
-pub(crate) struct CommitInProgress(Arc<Engine>);
+fn current_runtime() -> Option<runtime::Id> {
+    Some(Handle::try_current().ok()?.id())
+}
 
-impl Drop for CommitInProgress {
-    fn drop(&mut self) {
-        self.0.ledger.lock().end_commit();
-        self.0.progress.notify_waiters();
+impl Recipient for Engine {
+    fn hear(self: Arc<Self>, notice: &Notice) {
+        self.update(|state, now| state.table.handle_notice(notice, now));
+        if *notice == Notice::Reconnected {
+            observe::reconnected();
+        }
+    }
+
+    fn has_holders(&self) -> bool {
+        self.state.lock().table.has_holders()
+    }
+
+    fn flush(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move { _ = Engine::flush(&self, None).await })
     }
 }

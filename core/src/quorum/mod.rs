@@ -2,25 +2,25 @@
 
 mod backing;
 mod ballot;
-mod lanes;
+mod order;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{OptionFuture, try_join_all};
 use tokio::sync::watch;
 
 use self::backing::{Backing, Round};
 use self::ballot::{Ballot, Vote, majority};
-use self::lanes::Lanes;
+use self::order::Order;
 use crate::backend::{
-    Capabilities, Capability, Claim, Force, Listener, Page, REQUEST_LIMIT, Token, async_trait,
-    reopen_or_share, share,
+    Action, Capabilities, Capability, Claim, Force, Listener, Operation, Outcome, Page,
+    REQUEST_LIMIT, Token, async_trait, share,
 };
-use crate::clock::Clock;
+use crate::clock::{Clock, within};
 use crate::deadline::deadline;
-use crate::engine::ask_once;
+
 use crate::{DistributedLock, Error, LockInfo, Result};
 
 /// How long a member is waited for where the others cannot answer in its place.
@@ -59,7 +59,7 @@ type Member = Arc<dyn DistributedLock>;
 #[derive(Clone)]
 pub struct Quorum {
     members: Arc<[Member]>,
-    lanes: Arc<Lanes>,
+    order: Arc<Order>,
     backing: Arc<Backing>,
     clock: Clock,
 }
@@ -76,7 +76,7 @@ impl Quorum {
             return Err(Error::invalid("a quorum needs at least one backend"));
         }
         let (backing, clock) = (Arc::new(Backing::new(members.len())), Clock::of(common(&members)));
-        Ok(Self { members, lanes: Arc::default(), backing, clock })
+        Ok(Self { members, order: Arc::default(), backing, clock })
     }
 
     fn ask<T, F>(&self, request: impl Fn(Member) -> F) -> Ballot<T>
@@ -85,41 +85,44 @@ impl Quorum {
         F: Future<Output = Vote<T>> + Send + 'static,
     {
         Ballot::open(
-            self.members.iter().map(|member| ask_once(REQUEST_LIMIT, request(member.clone()))),
+            self.members.iter().map(|member| within(REQUEST_LIMIT, request(member.clone()))),
         )
     }
 
     /// Asks each member once it has answered the token's earlier requests. `round` notes the answers.
-    fn ask_in_order<T, F>(
+    fn ask_in_order(&self, claim: &Claim, action: Action, round: Option<Round>) -> Ballot<i64> {
+        let operation = Operation::new(claim.clone(), action);
+        let members = 0..self.members.len();
+        Ballot::open(members.map(|member| self.run_in_order(member, operation.clone(), round)))
+    }
+
+    /// Takes its place in the order at once. A yes is the fence of a grant, or else 0.
+    fn run_in_order(
         &self,
-        claim: &Claim,
+        member: usize,
+        operation: Operation,
         round: Option<Round>,
-        request: impl Fn(Member, Claim) -> F,
-    ) -> Ballot<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Vote<T>> + Send + 'static,
-    {
-        Ballot::open(self.members.iter().enumerate().map(|(index, member)| {
-            let mut slot = self.lanes.join(claim.token, index);
-            let (request, lease) = (request(member.clone(), claim.clone()), claim.lease);
-            let noted = round.map(|round| (self.backing.clone(), round));
-            async move {
-                slot.turn().await;
-                let vote = ask_once(REQUEST_LIMIT, request).await?;
-                if let Some((backing, round)) = noted {
-                    backing.note(round, index, lease, vote.is_some());
-                }
-                Ok(vote)
-            }
-        }))
+    ) -> impl Future<Output = Vote<i64>> + use<> {
+        let (backend, backing) = (self.members[member].clone(), self.backing.clone());
+        let place = self.order.join(operation.claim.token, member);
+        async move {
+            let _turn = place.await;
+            let outcome = within(REQUEST_LIMIT, operation.run(&*backend)).await?;
+            round.inspect(|round| {
+                backing.note(*round, member, operation.claim.lease, outcome != Outcome::No)
+            });
+            Ok(if let Outcome::Granted(fence) = outcome {
+                Some(fence)
+            } else {
+                (outcome == Outcome::Yes).then_some(0)
+            })
+        }
     }
 
     /// The highest fence that a majority granted, if one did.
     async fn gather(&self, claim: &Claim, round: Option<Round>) -> Result<Option<i64>> {
-        let ballot =
-            self.ask_in_order(claim, round, async |member, claim| member.try_acquire(&claim).await);
-        Ok(ballot.won().await?.and_then(|fences| fences.into_iter().max()))
+        let fences = self.ask_in_order(claim, Action::TryAcquire, round).won().await?;
+        Ok(fences.and_then(|fences| fences.into_iter().max()))
     }
 
     /// The round that makes a token the holder.
@@ -137,7 +140,7 @@ impl Quorum {
         round: Round,
         mut is_won: watch::Receiver<bool>,
     ) -> Vote<()> {
-        let holds = ask_once(REQUEST_LIMIT, self.members[member].extend(&claim)).await?;
+        let holds = within(REQUEST_LIMIT, self.members[member].extend(&claim)).await?;
         self.backing.note(round, member, claim.lease, holds);
         if !holds && self.members[member].capabilities().has(Capability::Restore) {
             tokio::spawn(async move {
@@ -152,25 +155,16 @@ impl Quorum {
     /// If this fails, the next renewal tries again.
     async fn restore_on(&self, member: usize, claim: &Claim, round: Round) {
         let now = self.clock.now();
-        let join = |fence, left| (self.lanes.join(claim.token, member), fence, claim.lasting(left));
-        let Some((mut slot, fence, claim)) = self.backing.while_held(claim.token, now, join) else {
-            return;
+        let restore = |fence, left| {
+            let operation = Operation::new(claim.lasting(left), Action::Restore(fence));
+            self.run_in_order(member, operation, Some(round.continued(now)))
         };
-        slot.turn().await;
-        if let Ok(holds) =
-            ask_once(REQUEST_LIMIT, self.members[member].restore(&claim, fence)).await
-        {
-            self.backing.note(round.continued(now), member, claim.lease, holds);
-        }
+        OptionFuture::from(self.backing.while_held(claim.token, now, restore)).await;
     }
 
-    async fn let_go<F>(&self, claim: &Claim, request: impl Fn(Member, Claim) -> F) -> Result<bool>
-    where
-        F: Future<Output = Vote<()>> + Send + 'static,
-    {
+    async fn let_go(&self, claim: &Claim, action: Action) -> Result<bool> {
         self.backing.remove(claim.token);
-        let ballot = self.ask_in_order(claim, None, request);
-        Ok(!ballot.not_lost().await?.is_empty())
+        Ok(!self.ask_in_order(claim, action, None).not_lost().await?.is_empty())
     }
 }
 
@@ -212,7 +206,7 @@ impl DistributedLock for Quorum {
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool> {
-        self.let_go(claim, async |member, claim| vote(member.release(&claim).await)).await
+        self.let_go(claim, Action::Release).await
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -226,14 +220,13 @@ impl DistributedLock for Quorum {
     }
 
     async fn hold_on(&self, claim: &Claim) -> Result<bool> {
-        self.let_go(claim, async |member, claim| vote(member.hold_on(&claim).await)).await
+        self.let_go(claim, Action::HoldOn).await
     }
 
     async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
-        let swap =
-            |member: Member, claim| async move { vote(member.swap_token(&claim, old).await) };
         let round = self.begin_lease(claim.token, claim.fence_floor);
-        let swapped = self.ask_in_order(claim, Some(round), swap).decided(|| true).await?;
+        let swapped =
+            self.ask_in_order(claim, Action::SwapToken(old), Some(round)).decided(|| true).await?;
         if swapped {
             self.backing.promise(round, claim.lease);
         } else {
@@ -261,7 +254,7 @@ impl DistributedLock for Quorum {
         let Some(member) = self.members.get(index) else { return Ok(Page::default()) };
         let needed = majority(self.members.len());
 
-        let page = match ask_once(MEMBER_LIMIT, member.list(prefix, parts.next())).await {
+        let page = match within(MEMBER_LIMIT, member.list(prefix, parts.next())).await {
             Ok(page) => page,
             Err(error) if failed + needed >= self.members.len() => return Err(error),
             Err(_) => {
@@ -280,14 +273,25 @@ impl DistributedLock for Quorum {
     async fn force_release(&self, name: &str, force: Force) -> Result<bool> {
         let ballot = self.ask(|member| {
             let name = name.to_owned();
-            async move { vote(ask_once(MEMBER_LIMIT, member.force_release(&name, force)).await) }
+            async move {
+                Ok(within(MEMBER_LIMIT, member.force_release(&name, force)).await?.then_some(()))
+            }
         });
         // It names no token, so one that was still on its way would hit the next holder.
         Ok(!ballot.complete().await.not_lost().await?.is_empty())
     }
 
+    /// It shares what is known of each token, since it renews and releases what this one was granted.
     fn reopen(&self) -> Option<Member> {
-        Some(Arc::new(Self::new(self.members.iter().map(reopen_or_share)).ok()?))
+        let reopened: Vec<_> = self.members.iter().map(Member::reopen).collect();
+        reopened.iter().flatten().next()?;
+        let members = reopened.into_iter().zip(&*self.members);
+        let members = members.map(|(new, old)| new.unwrap_or_else(|| old.clone())).collect();
+        Some(Arc::new(Self { members, ..self.clone() }))
+    }
+
+    fn home_runtime(&self) -> Option<tokio::runtime::Id> {
+        self.members.iter().find_map(Member::home_runtime)
     }
 }
 
@@ -299,8 +303,4 @@ impl fmt::Debug for Quorum {
 
 fn common(members: &[Member]) -> Capabilities {
     members.iter().map(Member::capabilities).reduce(Capabilities::common).unwrap_or_default()
-}
-
-fn vote(answer: Result<bool>) -> Vote<()> {
-    answer.map(|yes| yes.then_some(()))
 }

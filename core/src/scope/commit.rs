@@ -1,10 +1,10 @@
 //! Keeping a scope's locks until a commit has landed.
 
 use std::panic::resume_unwind;
+use std::task::Waker;
 
 use super::Scope;
 use crate::deadline::can_commit;
-use crate::engine::CommitInProgress;
 use crate::lease::OnDrop;
 use crate::{Error, ErrorKind, Lease, Result};
 
@@ -29,7 +29,13 @@ impl Scope {
         Commit: Future<Output: Send> + Send + 'static,
     {
         let running = self.begin_commit()?;
-        let _awaited = AwaitedCommit::new(self);
+        // This keeps the scope's work from being dropped before it has the commit's result.
+        self.0.state.lock().awaited_commits += 1;
+        scopeguard::defer! {
+            let mut state = self.0.state.lock();
+            state.awaited_commits -= 1;
+            state.watcher.take().map(Waker::wake);
+        }
         let task = tokio::spawn(async move {
             let output = commit.await;
             running.finish();
@@ -60,32 +66,33 @@ impl Scope {
     }
 
     pub(crate) fn begin_commit(&self) -> Result<RunningCommit> {
-        let in_progress = self.0.locks.engine().begin_commit()?;
         let leases = self.0.state.lock().leases();
+        let engine = self.0.locks.engine();
+        engine.state.lock().table.check_open()?;
         leases.iter().try_for_each(check_room)?;
 
-        let mut state = self.0.state.lock();
-        state.check_open()?;
-        state.commits += 1;
+        let (mut state, mut engine) = (self.0.state.lock(), engine.state.lock());
+        state.check_open().and(engine.table.check_open())?;
+        (state.commits, engine.commits) = (state.commits + 1, engine.commits + 1);
         state.has_committed = true;
-        Ok(RunningCommit { scope: self.clone(), finished: false, _in_progress: in_progress })
+        Ok(RunningCommit { scope: self.clone(), finished: false })
     }
 }
 
 fn check_room(lease: &Lease) -> Result<()> {
     lease.check()?;
-    if can_commit(lease.remaining(), lease.grant().upkeep.lease) {
+    if can_commit(lease.remaining(), lease.grant().renewal.lease) {
         return Ok(());
     }
     let message = "less than a third of its lease is left, which is too little for a commit";
     Err(Error::new(ErrorKind::Lost, message).on_lock(&lease.grant().claim.name))
 }
 
-/// Keeps the scope's guards. Dropped unfinished, it has them lapse, as the outcome is unknown.
+/// Keeps the scope's guards, and keeps `close` waiting. Dropped unfinished, it has the locks lapse, as
+/// the outcome is unknown.
 pub(crate) struct RunningCommit {
     scope: Scope,
     finished: bool,
-    _in_progress: CommitInProgress,
 }
 
 impl RunningCommit {
@@ -102,25 +109,8 @@ impl Drop for RunningCommit {
                 state.guards.values().for_each(|guard| guard.view().set_on_drop(OnDrop::Lapse));
             }
         });
-    }
-}
-
-/// Keeps the scope's work from being dropped before it has the commit's result.
-struct AwaitedCommit<'a>(&'a Scope);
-
-impl<'a> AwaitedCommit<'a> {
-    fn new(scope: &'a Scope) -> Self {
-        scope.0.state.lock().awaited_commits += 1;
-        Self(scope)
-    }
-}
-
-impl Drop for AwaitedCommit<'_> {
-    fn drop(&mut self) {
-        let mut state = self.0.0.state.lock();
-        state.awaited_commits -= 1;
-        if let Some(watcher) = state.watcher.take() {
-            watcher.wake();
-        }
+        let engine = self.scope.0.locks.engine();
+        engine.state.lock().commits -= 1;
+        engine.state.notify();
     }
 }

@@ -12,11 +12,10 @@ use std::task::{Poll, Waker};
 use std::{fmt, mem};
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use self::watch::Watch;
 use crate::request::{Names, Request, Try, Wait};
+use crate::watched::Watched;
 use crate::{Error, ErrorKind, Guard, Lease, Locks, Result};
 
 /// Holds every lock that is taken through it until its work has ended. See [`Locks::scope`].
@@ -26,13 +25,12 @@ use crate::{Error, ErrorKind, Guard, Lease, Locks, Result};
 /// after shared, is [`InvalidInput`](ErrorKind::InvalidInput), since two scopes that did so would
 /// wait for each other. A clone that is used after the end gets [`Closed`](ErrorKind::Closed).
 #[derive(Clone)]
-pub struct Scope(Arc<Shared>);
+pub struct Scope(Arc<ScopeInner>);
 
-struct Shared {
+struct ScopeInner {
     locks: Locks,
-    state: Mutex<State>,
-    /// The scope ended, a commit did, or a name stopped being `pending`.
-    changed: Notify,
+    /// Its watchers are told when the scope or a commit ends, or a name stops being `pending`.
+    state: Watched<State>,
 }
 
 #[derive(Default)]
@@ -144,17 +142,6 @@ impl Scope {
         if has_committed { Ok(()) } else { leases.iter().try_for_each(Lease::check) }
     }
 
-    /// Waits until `step` gives something.
-    async fn until<T>(&self, mut step: impl FnMut(&mut State) -> Option<T>) -> T {
-        loop {
-            let changed = pin!(self.0.changed.notified());
-            if let Some(output) = step(&mut self.0.state.lock()) {
-                return output;
-            }
-            changed.await;
-        }
-    }
-
     /// Changes the state, and drops the guards if that leaves nothing that needs them.
     fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.0.state.lock();
@@ -162,7 +149,7 @@ impl Scope {
         let unneeded = (state.ended && state.commits == 0).then(|| mem::take(&mut state.guards));
         drop(state);
         drop(unneeded);
-        self.0.changed.notify_waiters();
+        self.0.state.notify();
     }
 }
 
@@ -192,14 +179,12 @@ pub(crate) struct OpenScope(pub(crate) Scope);
 
 impl OpenScope {
     pub(crate) fn new(locks: &Locks) -> Self {
-        let shared =
-            Shared { locks: locks.clone(), state: Mutex::default(), changed: Notify::new() };
-        Self(Scope(Arc::new(shared)))
+        Self(Scope(Arc::new(ScopeInner { locks: locks.clone(), state: Watched::default() })))
     }
 
     /// Ends a scope whose work ran to its end, and awaits the releases.
     pub(crate) async fn finish(self) {
-        let guards = self.0.until(|state| {
+        let guards = self.0.0.state.until(|state| {
             (state.commits == 0).then(|| {
                 state.ended = true;
                 mem::take(&mut state.guards)

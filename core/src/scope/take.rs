@@ -1,5 +1,6 @@
 //! Taking locks into a scope: re-entry, and several at once without deadlock.
 
+use std::future::pending;
 use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,10 +8,12 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, try_join_all};
 
 use super::{Scope, State, ended};
-use crate::acquire::{Approach, Plan, acquire, timed_out};
+use crate::backend::Action;
+use crate::engine::acquire;
 use crate::lease::OnDrop;
 use crate::options::{Options, Terms, check_name};
-use crate::request::{Names, Request, Try, Wait};
+use crate::request::{Names, Request, Try, Wait, check};
+use crate::table::Goal;
 use crate::{Error, ErrorKind, Guard, Lease, Result};
 
 /// How long a try waits for another request of the same scope that is acquiring the same name.
@@ -21,7 +24,7 @@ impl IntoFuture for Request<Scope, Wait<Names>> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { face: scope, kind: Wait { target: Names(names), timeout }, options } = self;
+        let Self { source: scope, kind: Wait { target: Names(names), timeout }, options } = self;
         Box::pin(async move { scope.take(&names, options, timeout).await })
     }
 }
@@ -31,7 +34,7 @@ impl IntoFuture for Request<Scope, Wait> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { face: scope, kind: Wait { target: name, timeout }, options } = self;
+        let Self { source: scope, kind: Wait { target: name, timeout }, options } = self;
         Box::pin(async move {
             scope.take(slice::from_ref(&name), options, timeout).await?.pop().ok_or_else(ended)
         })
@@ -43,26 +46,13 @@ impl IntoFuture for Request<Scope, Try> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { face: scope, kind: Try { name }, options } = self;
+        let Self { source: scope, kind: Try { name }, options } = self;
         Box::pin(async move {
             match scope.take(&[name], options, Some(Duration::ZERO)).await {
                 Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
                 leases => Ok(leases?.pop()),
             }
         })
-    }
-}
-
-/// Names that one request is acquiring for its scope.
-struct Pending<'a> {
-    scope: &'a Scope,
-    names: Vec<Arc<str>>,
-}
-
-impl Drop for Pending<'_> {
-    fn drop(&mut self) {
-        self.scope
-            .update(|state| self.names.iter().for_each(|name| _ = state.pending.remove(name)));
     }
 }
 
@@ -77,28 +67,30 @@ impl Scope {
         let engine = self.0.locks.engine();
         names.iter().try_for_each(|name| check_name(name))?;
         let Some(first) = names.first() else { return Ok(Vec::new()) };
-        let terms = engine.terms(options).map_err(|error| error.on_lock(first))?;
+        let terms = check(&self.0.locks, first, options)?;
         // Holding one lock while waiting for another is how deadlocks start.
         let holds_any = !self.0.state.lock().guards.is_empty();
         let timeout = timeout.or(holds_any.then_some(terms.lease));
-        let plan = Plan::wait(engine.clock, timeout);
+        let goal = Goal::new(timeout, engine.clock.now());
 
         let taking = async {
-            let pending =
-                self.reserve(names, &terms, plan).await?.ok_or_else(|| timed_out(first))?;
-            let guards = self.acquire_in_order(&pending.names, &terms, plan).await?;
+            let missing = self.reserve(names, &terms, goal).await?;
+            scopeguard::defer! {
+                self.update(|state| missing.iter().for_each(|name| _ = state.pending.remove(name)));
+            }
+            let guards = self.acquire_in_order(&missing, &terms, goal).await?;
             self.adopt(guards, names)
         };
         // That may also come about during the wait, through another request of this scope.
         let default_timeout = async {
-            self.until(|state| (!state.guards.is_empty()).then_some(())).await;
-            engine.clock.sleep_until(Some(engine.clock.now() + terms.lease)).await;
+            self.0.state.until(|state| (!state.guards.is_empty()).then_some(())).await;
+            engine.clock.before(Some(engine.clock.now() + terms.lease), pending::<()>()).await;
         };
         tokio::select! {
             biased;
             leases = taking => leases,
-            error = self.until(|state| state.ended.then(ended)) => Err(error),
-            () = default_timeout, if timeout.is_none() => Err(timed_out(first)),
+            error = self.0.state.until(|state| state.ended.then(ended)) => Err(error),
+            () = default_timeout, if timeout.is_none() => Err(Error::timed_out(first)),
         }
     }
 
@@ -108,43 +100,41 @@ impl Scope {
         &self,
         names: &[Arc<str>],
         terms: &Terms,
-        plan: Plan,
-    ) -> Result<Option<Pending<'_>>> {
-        let clock = self.0.locks.engine().clock;
-        let patience = match plan.approach {
-            Approach::Try => Some(clock.now() + SIBLING_PATIENCE),
-            _ => plan.deadline,
-        };
-        let missing = self.until(|state| state.reserve(names, terms).transpose());
-        let missing = clock.before(patience, missing).await.transpose()?;
-        Ok(missing.map(|names| Pending { scope: self, names }))
+        goal: Goal,
+    ) -> Result<Vec<Arc<str>>> {
+        let limit =
+            if goal.waits() { goal.deadline } else { Some(goal.started + SIBLING_PATIENCE) };
+        let missing = self.0.state.until(|state| state.reserve(names, terms).transpose());
+        terms.clock.before(limit, missing).await.unwrap_or_else(|| Err(Error::timed_out(&names[0])))
     }
 
-    /// Tries all the locks at once. At the first that is busy, it gives back those after it, waits,
-    /// and goes on in the same way.
+    /// Tries all the locks at once. At the first that is busy, it gives back those after it and waits.
+    /// From then on it tries at most twice as many as it last got, so that the work stays linear.
     async fn acquire_in_order(
         &self,
         names: &[Arc<str>],
         terms: &Terms,
-        mut plan: Plan,
+        mut goal: Goal,
     ) -> Result<Vec<Guard>> {
-        let provisional = async |name: &Arc<str>, plan| {
-            let guard = acquire(&self.0.locks, name, terms, plan).await?;
+        let provisional = async |name: &Arc<str>, goal| {
+            let goal = Goal { started: terms.clock.now(), ..goal };
+            let guard = acquire(&self.0.locks, name, terms, goal).await?;
             Ok::<_, Error>(guard.inspect(|guard| guard.view().set_on_drop(OnDrop::Undo)))
         };
         let mut guards = Vec::with_capacity(names.len());
-        while guards.len() < names.len() {
-            if let rest @ [_, _, ..] = &names[guards.len()..] {
-                let mut tries = Vec::with_capacity(rest.len());
-                for name in rest {
-                    tries.push(provisional(name, Plan { approach: Approach::Try, ..plan }));
-                }
+        let mut most = names.len();
+        while let rest @ [_, ..] = &names[guards.len()..] {
+            let (had, tried) = (guards.len(), &rest[..most.min(rest.len())]);
+            if tried.len() > 1 {
+                let once = Goal { action: Action::TryAcquire, ..goal };
+                let tries: Vec<_> = tried.iter().map(|name| provisional(name, once)).collect();
                 guards.extend(try_join_all(tries).await?.into_iter().map_while(|guard| guard));
-                plan.was_busy = true;
+                goal.was_busy = true;
             }
-            if let Some(busy) = names.get(guards.len()) {
-                guards.push(provisional(busy, plan).await?.ok_or_else(|| timed_out(busy))?);
+            if let Some(busy) = tried.get(guards.len() - had) {
+                guards.push(provisional(busy, goal).await?.ok_or_else(|| Error::timed_out(busy))?);
             }
+            most = 2 * (guards.len() - had);
         }
         guards.iter().try_for_each(Guard::check)?;
         Ok(guards)

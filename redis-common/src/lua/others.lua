@@ -75,7 +75,8 @@ local function other_operation(code, lock, own, record, terms, new_value)
   if code == OP_SWAP_TOKEN then return swap_token(terms:match('^(%d+) (%x+)$')) end
   if code == OP_REVOKE or code == OP_DELETE then return force_release() end
   if code == OP_INSPECT then return inspect() end
-  -- OP_PROBE: a write that changes nothing.
+  if code ~= OP_PROBE then error('unknown operation') end
+  -- A write that changes nothing.
   redis.call('HDEL', index_key, '\255')
   return YES
 end

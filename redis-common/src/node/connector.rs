@@ -1,136 +1,80 @@
-//! A node's task from one session to the next.
+//! A node's task: opening a session, watching over it, and opening the next.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
-use parking_lot::Mutex;
-use tenure_core::Error;
-use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until};
+use futures_util::future::select_all;
+use tenure_core::{Error, Result};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 use super::dialer::Dialer;
-use super::replicas::Replicas;
-use super::sender::Sender;
 use super::session::Session;
-use super::{Job, Shard, Traffic};
-use crate::context::Context;
-use crate::health::Health;
-use crate::settings::Address;
+use super::{Server, Status, checks, replicas, stall};
 
-/// The least time between attempts to connect, however many operations ask for one.
-const REDIAL_GAP: Duration = Duration::from_millis(20);
-/// The least time before a second attempt joins one that hangs. Every attempt costs a struggling
-/// server a handshake, so only a process that holds locks, and must hear of a restart, tries sooner.
-const OVERLAP_GAP: Duration = Duration::from_secs(2);
-
-/// What outlasts a session.
-pub(super) struct Connector {
-    pub(super) context: Arc<Context>,
-    pub(super) address: Address,
-    pub(super) inbox: mpsc::UnboundedReceiver<Job>,
-    /// Taken from the inbox, and not sent yet.
-    pub(super) backlog: Vec<Job>,
-    pub(super) traffic: Arc<Traffic>,
-    shard: Arc<Mutex<Shard>>,
-    replicas: Replicas,
-    last_dial: Option<Instant>,
+pub(super) async fn run(server: &Arc<Server>, status: &watch::Sender<Status>) {
+    let (mut dialer, mut successor) = (Dialer::new(server), None);
+    loop {
+        let session = match successor.take() {
+            Some(session) => session,
+            None => connect(server, status, &mut dialer).await,
+        };
+        dialer.stop();
+        match serve(Arc::new(session), status, &mut dialer).await {
+            Ok(session) => successor = Some(session),
+            Err(error) => {
+                server.context.trouble.notify_one();
+                tracing::warn!(target: "tenure", address = %server.address, %error, "connection ended");
+            }
+        }
+    }
 }
 
-impl Connector {
-    pub(super) fn new(
-        context: &Arc<Context>,
-        address: &Address,
-        shard: &Arc<Mutex<Shard>>,
-        inbox: mpsc::UnboundedReceiver<Job>,
-        traffic: &Arc<Traffic>,
-    ) -> Self {
-        Self {
-            context: context.clone(),
-            address: address.clone(),
-            inbox,
-            backlog: Vec::new(),
-            traffic: traffic.clone(),
-            shard: shard.clone(),
-            replicas: Replicas::new(context.settings.options.replicas, shard.lock().replicas),
-            last_dial: None,
-        }
-    }
-
-    /// With the topology's latest word.
-    pub(super) fn replicas(&mut self) -> &mut Replicas {
-        self.replicas.hear(self.shard.lock().replicas);
-        &mut self.replicas
-    }
-
-    pub(super) async fn run(mut self) {
-        let (mut successor, mut is_reconnection) = (None, false);
+/// Tries until it is connected, even when idle: this may be the only process to know that the server
+/// has lost data, and must then say so within the grace.
+async fn connect(server: &Server, status: &watch::Sender<Status>, dialer: &mut Dialer) -> Session {
+    loop {
+        dialer.dial();
+        let next_dial = Instant::now() + server.context.settings.options.ping_interval();
         loop {
-            let session = match successor.take() {
-                Some(session) => session,
-                None => self.connect().await,
-            };
-            let sender = Sender::new(&mut self, session);
-            match sender.run(std::mem::replace(&mut is_reconnection, true)).await {
-                Ok(session) => successor = Some(session),
-                Err(error) => {
-                    tracing::warn!(target: "tenure", address = %self.address, %error, "connection ended");
-                    self.context.trouble.notify_one();
-                }
-            }
-        }
-    }
-
-    /// Tries until it is connected, even when idle: this may be the only process to know that the
-    /// server has lost data, and must then say so within the grace. Operations wait for one attempt.
-    async fn connect(&mut self) -> Session {
-        let pace = self.context.settings.options.ping_interval();
-        let mut ticks = interval_at(Instant::now() + pace, pace);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut dialer = Dialer::default();
-        let mut is_due = true;
-        loop {
-            if is_due || !self.backlog.is_empty() && dialer.is_idle() {
-                self.dial(&mut dialer);
-                ticks.reset();
-            }
-            is_due = false;
+            let is_idle = dialer.is_idle();
             tokio::select! {
                 biased;
                 outcome = dialer.outcome() => match outcome {
                     Ok(session) => return session,
-                    Err(error) => self.fail_backlog(&error),
+                    Err(error) => {
+                        server.context.trouble.notify_one();
+                        status.send_replace(Some(Err(error)));
+                    }
                 },
-                _ = ticks.tick() => is_due = true,
-                Some(job) = self.inbox.recv() => self.backlog.push(job),
+                () = sleep_until(next_dial) => break,
+                () = server.is_wanted.notified(), if is_idle => break,
             }
         }
     }
+}
 
-    /// Starts an attempt to connect, unless it is too soon after one that is still running.
-    pub(super) fn dial(&mut self, dialer: &mut Dialer) {
-        let now = Instant::now();
-        let after_last = |gap| self.last_dial.map_or(now, |last| now.max(last + gap));
-        let is_early = !dialer.is_idle() && now < after_last(OVERLAP_GAP);
-        if is_early && !self.context.listeners.have_holders() {
-            return;
-        }
-        let start = after_last(REDIAL_GAP);
-        self.last_dial = Some(start);
-        let (context, address) = (self.context.clone(), self.address.clone());
-        let (shard, replicas) = (self.shard.clone(), *self.replicas());
-        dialer.start(Box::pin(async move {
-            if start > now {
-                sleep_until(start).await;
-            }
-            let has_replicas = |health: &Health| replicas.seeing(health, now, now).most() > 0;
-            Session::open(context, address, shard, has_replicas).await
-        }));
+/// Lets callers use the session until it fails, or another has been opened to take its place.
+async fn serve(
+    session: Arc<Session>,
+    status: &watch::Sender<Status>,
+    dialer: &mut Dialer,
+) -> Result<Session> {
+    // Closing the connections fails what is in flight.
+    scopeguard::defer! {
+        status.send_replace(None);
+        session.links().for_each(|link| link.connection.close());
     }
-
-    fn fail_backlog(&mut self, error: &Error) {
-        self.context.trouble.notify_one();
-        for job in self.backlog.drain(..) {
-            let _ = job.caller.send(Err(error.clone().without_effect()));
+    let is_reconnection = session.server.has_connected.swap(true, Ordering::Relaxed);
+    replicas::see(&session, &session.health)?;
+    status.send_replace(Some(Ok(session.clone())));
+    checks::tell_holders(&session, is_reconnection);
+    tokio::select! {
+        biased;
+        Err(error) = checks::run(&session) => Err(error),
+        _ = select_all(session.links().map(|link| link.connection.broken())) => {
+            Err(Error::unavailable("the connection was lost"))
         }
+        successor = stall::race(&session, dialer) => Ok(successor),
     }
 }

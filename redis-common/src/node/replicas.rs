@@ -8,18 +8,87 @@
 //! Under Sentinel and Cluster, a replica that is left out could be promoted at any time. So it is left
 //! out only for as long as a majority keeps vouching, by a new process and an old one alike.
 
+use std::mem;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tenure_core::{Error, Result};
 use tokio::time::Instant;
 
+use super::session::Session;
 use crate::health::Health;
+use crate::operation::Operation;
+use crate::server_error::{Code, server_error};
 use crate::topology::ReplicaReport;
+use crate::transport::{Command, Reply};
 
+/// How long replicas get to confirm one pipeline.
+pub(super) const WAIT_LIMIT: Duration = Duration::from_millis(500);
 /// How long replicas must have been missing before the number may fall.
 const ABSENCE: Duration = Duration::from_secs(2);
 /// How long a majority's word counts, and at what age it is asked for again.
 const VOUCH_LIFETIME: Duration = Duration::from_secs(2);
 const VOUCH_RENEWAL: Duration = Duration::from_millis(600);
+
+/// Sends a pipeline, followed by `WAIT` if replicas must confirm any of its operations. Returns the
+/// replies, and the shortfall: why they did not, if so.
+pub(super) async fn send(
+    session: &Session,
+    operations: &[&Operation],
+    mut commands: Vec<Command>,
+    now: Instant,
+) -> Result<(Vec<Reply>, Option<Error>)> {
+    let replicas = &session.server.replicas;
+    let confirms =
+        session.has_replicas() && operations.iter().any(|each| each.effect.needs_confirming());
+    let needed = if confirms { replicas.lock().needed(now) } else { 0 };
+    let Some(confirming) = session.confirming.as_ref().filter(|_| needed > 0) else {
+        return Ok((session.main.send(commands).await?, None));
+    };
+    commands.push(Command::new("WAIT", [&needed.to_string(), &WAIT_LIMIT.as_millis().to_string()]));
+    let replies = confirming.send(commands).await?;
+    let shortfall = match replies.last() {
+        Some(Reply::Int(confirmed)) if *confirmed >= needed as i64 => None,
+        Some(Reply::Int(confirmed)) => {
+            session.server.context.trouble.notify_one();
+            let why = match replicas.lock().lack_vouching(Instant::now()) {
+                true => ", and no majority of Sentinels or primaries vouches for this one",
+                false => "",
+            };
+            Some(Error::unavailable(format!(
+                "only {confirmed} of {needed} replicas confirmed{why}"
+            )))
+        }
+        Some(Reply::Error(reply)) => {
+            let error = server_error(reply);
+            if Code::of(reply) == Code::Denied && replicas.lock().do_without_wait() {
+                tracing::warn!(target: "tenure", %error, "without WAIT, a failover can lose a lock");
+            }
+            Some(error.context("replicas cannot confirm"))
+        }
+        _ => Some(Reply::Nil.unexpected()),
+    };
+    Ok((replies, shortfall))
+}
+
+/// Takes what the primary says of its replicas. Fails if the session cannot serve them.
+pub(super) fn see(session: &Session, health: &Health) -> Result<()> {
+    let (mut replicas, now) = (session.server.replicas.lock(), Instant::now());
+    let after = replicas.seeing(health, session.opened, now);
+    let before = mem::replace(&mut *replicas, after);
+    drop(replicas);
+    if after.needed(now) < before.needed(now) {
+        let (address, replicas) = (&session.server.address, after.needed(now));
+        tracing::warn!(target: "tenure", %address, replicas, "going on with fewer replicas");
+    }
+    if after.most() > 0 && session.confirming.is_none() {
+        return Err(Error::unavailable(
+            "a replica has come online, which takes a second connection",
+        ));
+    }
+    session.has_replicas.store(after.most() > 0, Ordering::Relaxed);
+    Ok(())
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Replicas {
@@ -53,7 +122,11 @@ impl Replicas {
         self.fixed.unwrap_or(self.expected.max(known))
     }
 
-    pub(super) fn hear(&mut self, report: Option<ReplicaReport>) {
+    /// A majority is not asked each time, and its word runs out by itself.
+    pub(super) fn hear(&mut self, mut report: Option<ReplicaReport>) {
+        if let Some((new, old)) = report.as_mut().zip(self.report) {
+            new.vouched = new.vouched.or(old.vouched);
+        }
         self.report = report;
     }
 
@@ -90,12 +163,12 @@ impl Replicas {
     }
 
     /// Whether replicas are needed only because no majority vouches for the primary.
-    pub(super) fn lack_vouching(self, now: Instant) -> bool {
+    fn lack_vouching(self, now: Instant) -> bool {
         self.fixed.is_none() && self.needed(now) > self.expected
     }
 
     /// Gives up on confirmation, unless the user has insisted on it. Returns whether that is new.
-    pub(super) fn do_without_wait(&mut self) -> bool {
+    fn do_without_wait(&mut self) -> bool {
         let is_new = self.can_wait && self.fixed.is_none();
         (self.can_wait, self.expected, self.missing_since) = (false, 0, None);
         is_new
@@ -113,7 +186,6 @@ impl Replicas {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::transport::Reply;
 
     fn with_live(count: usize) -> Health {
         let line = |number| format!("slave{number}:state=online,offset=1,lag=0\n");

@@ -4,27 +4,29 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tenure_core::backend::REQUEST_LIMIT;
 use tenure_core::{Error, Result};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::Shard;
-use crate::context::{CONNECT_LIMIT, Context, within};
-use crate::explain::connect_error;
+use super::Server;
+use super::stall::{Link, SILENT_AFTER};
+use crate::Options;
+use crate::context::{CONNECT_LIMIT, within};
 use crate::health::Health;
+use crate::operation::{Effect, Operation};
 use crate::options::invalid;
-use crate::settings::{Address, Servers};
-use crate::transport::{Command, Connection, Reply};
+use crate::server_error::Code;
+use crate::settings::Servers;
+use crate::transport::{Command, Reply, TransportError};
 use crate::witness::{Question, Wait, Witness};
 
 pub(super) struct Session {
-    pub(super) context: Arc<Context>,
-    shard: Arc<Mutex<Shard>>,
-    pub(super) main: Box<dyn Connection>,
+    pub(super) server: Arc<Server>,
+    pub(super) main: Link,
     /// Where there are replicas: for what they must confirm. `WAIT` blocks its connection, and
     /// releases should not queue behind it.
-    pub(super) confirming: Option<Box<dyn Connection>>,
+    pub(super) confirming: Option<Link>,
     /// Replicas must confirm grants, or may have to at any moment.
     pub(super) has_replicas: AtomicBool,
     /// As it was when the session began.
@@ -37,17 +39,18 @@ pub(super) struct Session {
     pub(super) opened: Instant,
     /// The server's time at `opened`, in µs, by its latest report.
     server_time: AtomicU64,
+    /// An operation has been sent since the last health check.
+    pub(super) was_used: AtomicBool,
+    /// Is sent each lease that is renewed and is too short for the usual watch for stalls.
+    pub(super) shortest_lease: watch::Sender<Duration>,
+    pub(super) has_been_silent: AtomicBool,
 }
 
 impl Session {
-    /// Connects to a primary, with a second connection if it `has_replicas`, given its health.
-    pub(super) async fn open(
-        context: Arc<Context>,
-        address: Address,
-        shard: Arc<Mutex<Shard>>,
-        has_replicas: impl FnOnce(&Health) -> bool,
-    ) -> Result<Self> {
-        let endpoint = context.settings.endpoint(&address);
+    /// Connects to a primary, with a second connection if it has replicas.
+    pub(super) async fn open(server: Arc<Server>) -> Result<Self> {
+        let (context, began) = (&server.context, Instant::now());
+        let endpoint = context.settings.endpoint(&server.address);
         let opening = async {
             let main = context.transport.connect(&endpoint).await?;
             let (health, round_trip) = Health::ask(&*main).await?;
@@ -56,24 +59,29 @@ impl Session {
             if health.field("cluster_enabled") == Some("1")
                 && !matches!(context.settings.servers, Servers::Cluster(_))
             {
-                return Err(invalid(
-                    "it is a node of a Cluster, so the URL must start with redis+cluster://",
-                ));
+                let message =
+                    "it is a node of a Cluster, so the URL must start with redis+cluster://";
+                return Err(TransportError::from(invalid(message)));
             }
             let allows_eviction = context.settings.options.allow_eviction;
-            context.first_session.call_once(|| health.warn_of_unknowns(allows_eviction));
+            if !context.common.has_warned.swap(true, Ordering::Relaxed) {
+                health.warn_of_unknowns(allows_eviction);
+            }
+            let has_replicas = server.replicas.lock().seeing(&health, began, began).most() > 0;
             let mut session = Self {
-                main,
+                server: server.clone(),
+                main: Link::new(main),
                 confirming: None,
-                has_replicas: has_replicas(&health).into(),
+                has_replicas: has_replicas.into(),
                 unfit: health.check_no_eviction().err().filter(|_| !allows_eviction),
                 round_trip,
                 is_witnessed: AtomicBool::new(false),
                 opened,
                 server_time: health.time.into(),
                 health,
-                context,
-                shard,
+                was_used: AtomicBool::new(false),
+                shortest_lease: watch::Sender::default(),
+                has_been_silent: AtomicBool::new(false),
             };
             if let Some(question) = session.question(opened) {
                 for reply in session.main.send(vec![session.check(&question)]).await? {
@@ -81,19 +89,40 @@ impl Session {
                 }
             }
             if session.has_replicas() {
-                session.confirming = Some(session.context.transport.connect(&endpoint).await?);
+                session.confirming = Some(Link::new(context.transport.connect(&endpoint).await?));
             }
             Ok(session)
         };
-        within(CONNECT_LIMIT, opening).await.map_err(|error| connect_error(&endpoint, error))
+        within(CONNECT_LIMIT, opening).await.map_err(|error| error.at(&endpoint))
     }
 
     pub(super) fn has_replicas(&self) -> bool {
         self.has_replicas.load(Ordering::Relaxed)
     }
 
-    pub(super) fn connections(&self) -> impl Iterator<Item = &dyn Connection> {
-        [&self.main].into_iter().chain(&self.confirming).map(|connection| &**connection)
+    pub(super) fn options(&self) -> &Options {
+        &self.server.context.settings.options
+    }
+
+    pub(super) fn links(&self) -> impl Iterator<Item = &Link> {
+        [&self.main].into_iter().chain(&self.confirming)
+    }
+
+    pub(super) fn is_silent(&self, now: Instant) -> bool {
+        self.has_been_silent.load(Ordering::Relaxed) && self.main.silence(now) >= SILENT_AFTER
+    }
+
+    pub(super) fn note_sending(&self, operations: &[&Operation]) {
+        self.was_used.store(true, Ordering::Relaxed);
+        let leases = operations.iter().filter_map(|operation| match operation.effect {
+            Effect::Renews(lease) => Some(lease),
+            _ => None,
+        });
+        if let Some(lease) =
+            leases.min().filter(|lease| *lease / 6 < self.options().ping_interval())
+        {
+            self.shortest_lease.send_replace(lease);
+        }
     }
 
     /// What to tell an acquire in place of sending it.
@@ -102,7 +131,7 @@ impl Session {
             (Some(error), _) => error.clone(),
             (None, Some(wait)) => wait.error(),
             // A redirect has led here, perhaps to a stale replica that has just taken over.
-            (None, None) if self.shard.lock().witness.is_none() => {
+            (None, None) if self.server.witness.lock().is_none() => {
                 Error::unavailable("it is not yet known as a primary")
             }
             (None, None) => return None,
@@ -116,17 +145,16 @@ impl Session {
 
     /// A server that does not name its run may have restarted before any new connection.
     pub(super) fn own_grace(&self, now: Instant) -> Option<Wait> {
-        let ends = self.opened + self.context.settings.options.restart_grace;
+        let ends = self.opened + self.options().restart_grace;
         (now < ends && self.health.run_id().is_none()).then(|| Wait::Grace(ends - now))
     }
 
     pub(super) fn witness_wait(&self, now: Instant) -> Option<Wait> {
-        let (shard, options) = (self.shard.lock(), &self.context.settings.options);
-        shard.witness.as_ref()?.wait(options, self.server_time(now))
+        self.server.witness.lock().as_ref()?.wait(self.options(), self.server_time(now))
     }
 
     pub(super) fn witness(&self) -> Option<Arc<Witness>> {
-        self.shard.lock().witness.clone()
+        self.server.witness.lock().clone()
     }
 
     pub(super) fn awaits_witness(&self) -> bool {
@@ -147,13 +175,13 @@ impl Session {
         if self.is_redirect(reply) {
             return Ok(());
         }
-        question.take_raised(reply, is_confirmed, &self.context.settings.options)?;
+        question.take_raised(reply, is_confirmed, self.options())?;
         if self.is_witnessed.load(Ordering::Relaxed) { Ok(()) } else { Err(Question::doubt()) }
     }
 
     pub(super) fn check(&self, question: &Question) -> Command {
         let is_first_call = !self.is_witnessed.load(Ordering::Relaxed);
-        question.check(&self.context.settings.options, self.health.run_id(), is_first_call)
+        question.check(self.options(), self.health.run_id(), is_first_call)
     }
 
     /// A check that fails is no reason to end the session: renewals and releases need no witness.
@@ -161,7 +189,7 @@ impl Session {
         if self.is_redirect(reply) {
             return;
         }
-        match question.take_checked(reply, is_confirmed, &self.context.settings.options) {
+        match question.take_checked(reply, is_confirmed, self.options()) {
             Ok(()) => {
                 // If the clock has gone back, another first call mends the witness's times.
                 let is_ahead = question.witness.is_ahead_of(self.server_time(Instant::now()));
@@ -176,9 +204,9 @@ impl Session {
     /// A slot that moves is no sign of a loss. The primary gets another witness.
     fn is_redirect(&self, reply: &Reply) -> bool {
         let Reply::Error(error) = reply else { return false };
-        let is_redirect = error.starts_with("MOVED ") || error.starts_with("ASK ");
+        let is_redirect = matches!(Code::of(error), Code::Redirect { .. });
         if is_redirect {
-            self.context.trouble.notify_one();
+            self.server.context.trouble.notify_one();
         }
         is_redirect
     }
@@ -188,9 +216,9 @@ impl Session {
         self.server_time.store(at_opening, Ordering::Relaxed);
     }
 
-    /// The server's time by which a batch that is sent `now` will have been given up on.
-    pub(super) fn not_after(&self, now: Instant) -> u64 {
-        self.server_time(now + REQUEST_LIMIT)
+    /// The server's time by which a batch that was asked for at `since` will have been given up on.
+    pub(super) fn not_after(&self, since: Instant) -> u64 {
+        self.server_time(since + REQUEST_LIMIT)
     }
 
     /// What the server's clock shows at `moment`, at the least.

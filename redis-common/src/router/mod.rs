@@ -17,10 +17,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::releases::Releases;
 use crate::context::Context;
-use crate::node::{Node, Shard};
+use crate::node::Node;
 use crate::settings::Address;
 use crate::topology::Primary;
-use crate::witness::Witness;
 
 /// The least time between two looks at the topology, however much trouble there is.
 const REFRESH_GAP: Duration = Duration::from_millis(100);
@@ -40,8 +39,8 @@ struct Routes {
     primaries: BTreeMap<Address, Arc<Node>>,
     /// Nodes that serve no slot yet, as far as is known, and when each was last used.
     guests: BTreeMap<Address, (Arc<Node>, Instant)>,
-    /// By slot, so that a primary's successor is held to what was known of it.
-    witnesses: BTreeMap<u16, Arc<Witness>>,
+    /// One slot of each primary that locks can be on.
+    witness_slots: Vec<u16>,
 }
 
 impl Router {
@@ -61,6 +60,11 @@ impl Router {
         (slots.contains(&slot) && !node.has_ended()).then(|| node.clone())
     }
 
+    /// Whether primaries are known, and the runtime of their tasks has not ended.
+    pub(crate) fn is_running(&self) -> bool {
+        self.routes.read().slots.first().is_some_and(|(_, node)| !node.has_ended())
+    }
+
     /// The node that a redirect names.
     pub(crate) fn node_at(&self, address: &Address) -> Arc<Node> {
         let mut routes = self.routes.write();
@@ -69,7 +73,7 @@ impl Router {
         }
         let known =
             routes.guests.remove(address).map(|(node, _)| node).filter(|node| !node.has_ended());
-        let node = known.unwrap_or_else(|| Node::spawn(&self.context, address, Shard::default()));
+        let node = known.unwrap_or_else(|| Node::spawn(&self.context, address, None, None));
         routes.guests.insert(address.clone(), (node.clone(), Instant::now()));
         node
     }
@@ -79,9 +83,8 @@ impl Router {
         self.routes.read().primaries.keys().cloned().collect()
     }
 
-    /// One slot of each primary that locks can be on.
     pub(crate) fn witness_slots(&self) -> Vec<u16> {
-        self.routes.read().witnesses.keys().copied().collect()
+        self.routes.read().witness_slots.clone()
     }
 
     pub(crate) async fn refresh(&self) -> Result<()> {
@@ -91,7 +94,7 @@ impl Router {
         if !former.is_empty() {
             former.values().for_each(|node| node.retire());
             // What those primaries had granted may not have reached their successors.
-            self.context.listeners.notify(Notice::Reconnected);
+            self.context.common.listeners.notify(Notice::Reconnected);
         }
         Ok(())
     }
@@ -124,7 +127,7 @@ impl Router {
     /// Remembers a release that `node` has acknowledged, in case it is no longer the primary.
     pub(crate) fn note_release(&self, node: &Node, claim: &Claim) {
         if self.context.topology.refresh_interval().is_some() {
-            self.releases.note(&node.address, claim.clone());
+            self.releases.note(&node.server.address, claim.clone());
         }
     }
 
@@ -132,40 +135,34 @@ impl Router {
     fn adopt(&self, primaries: Vec<Primary>) -> BTreeMap<Address, Arc<Node>> {
         let mut routes = self.routes.write();
         let mut former = mem::take(&mut routes.primaries);
-        let (keys, mut witnesses) = (&self.context.keys, mem::take(&mut routes.witnesses));
+        // Kept until their successors have taken over what is known of them.
+        let predecessors: Vec<_> = former.values().filter_map(|node| node.witness()).collect();
+        let Context { keys, common, .. } = &*self.context;
         routes.slots.clear();
+        routes.witness_slots.clear();
         for Primary { address, slots, replicas } in primaries {
-            let stays = former.contains_key(&address);
+            let slot = keys.witness_slot(&slots);
+            routes.witness_slots.extend(slot);
+            let own = former.get(&address).and_then(|node| node.witness());
+            let adopt = |slot| common.witnesses.adopt(slot, keys.witness(slot), &address);
+            let witness = own.filter(|own| Some(own.slot) == slot).or_else(|| slot.map(adopt));
+
+            let guest = routes.guests.remove(&address).map(|(node, _)| node);
             let is_running = former.get(&address).is_some_and(|node| !node.has_ended());
-            let known = if is_running {
-                former.remove(&address)
-            } else {
-                routes
-                    .guests
-                    .remove(&address)
-                    .map(|(node, _)| node)
-                    .filter(|node| !node.has_ended())
-            };
-            let witness = keys.witness_slot(&slots).map(|slot| {
-                // A successor need not have a witness that never counted a grant.
-                let old = witnesses.remove(&slot).filter(|old| stays || old.has_counted());
-                let witness = old.unwrap_or_else(|| Witness::new(slot, keys.witness(slot)).into());
-                routes.witnesses.insert(slot, witness.clone());
-                witness
-            });
-            let shard = Shard { witness, replicas };
-            let node = match known {
+            let known = if is_running { former.remove(&address) } else { guest };
+            let node = match known.filter(|node| !node.has_ended()) {
                 Some(node) => {
-                    node.update(shard);
+                    node.update(witness, replicas);
                     node
                 }
-                None => Node::spawn(&self.context, &address, shard),
+                None => Node::spawn(&self.context, &address, witness, replicas),
             };
             routes.slots.extend(slots.into_iter().map(|slots| (slots, node.clone())));
             routes.primaries.insert(address, node);
         }
         routes.slots.sort_by_key(|(slots, _)| *slots.start());
         routes.guests.retain(|_, (_, used)| used.elapsed() < GUEST_STAY);
+        drop(predecessors);
         former
     }
 }

@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, VecDeque};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tenure_core::backend::{Claim, REQUEST_LIMIT};
+use tenure_core::backend::{Action, Claim, REQUEST_LIMIT};
+use tokio::time::timeout;
 
 use super::Router;
-use crate::context::within;
-use crate::operation::{Detour, Request};
+use crate::operation::{Request, Resend};
 use crate::settings::Address;
 use crate::transport::Reply;
 
@@ -52,9 +52,9 @@ impl Releases {
 
 async fn repeat(router: &Router, claim: &Claim) -> bool {
     // A server that was a replica until now may not know the script.
-    let detour = Detour { with_source: true, ..Detour::default() };
-    let release = Request::Release { claim, holds_on: false, buries: false };
-    let operation = release.encode(&router.context, detour);
+    let resend = Resend { with_source: true, ..Resend::default() };
+    let operation = Request::Act(claim, Action::Release).encode(&router.context, resend);
     let Some(node) = router.node_for(operation.slot) else { return false };
-    matches!(within(REQUEST_LIMIT, node.send(operation)).await, Ok(Reply::Int(_)))
+    let replies = timeout(REQUEST_LIMIT, node.send([operation].into(), false)).await;
+    matches!(replies.as_deref(), Ok([Ok(Reply::Int(_))]))
 }

@@ -11,9 +11,8 @@ use tenure_core::{Error, Result};
 use tokio::time::{Instant, timeout_at};
 
 use crate::context::{CONNECT_LIMIT, within};
-use crate::explain::connect_error;
 use crate::settings::{Address, Endpoint};
-use crate::transport::{Command, Connection, Reply, Transport};
+use crate::transport::{Command, Connection, Reply, Transport, TransportError};
 
 /// How long the others are waited for once enough have answered.
 const STRAGGLER_PATIENCE: Duration = Duration::from_millis(250);
@@ -49,11 +48,9 @@ impl Peers {
             };
             let replies = connection.send(commands).await?;
             self.idle.lock().insert(address.clone(), connection);
-            Ok(replies)
+            Ok::<_, TransportError>(replies)
         };
-        within(CONNECT_LIMIT, asking)
-            .await
-            .map_err(|error| connect_error(&endpoint, error).context(address))
+        within(CONNECT_LIMIT, asking).await.map_err(|error| error.at(&endpoint).context(address))
     }
 
     /// Asks all at once, and returns what `read` makes of the prompt answers: at least one. A poll

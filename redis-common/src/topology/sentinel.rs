@@ -75,8 +75,8 @@ impl Sentinels {
             .map(|question| Command::new("SENTINEL", [question, &self.name]));
         let questions = [&questions[..], &[Command::new("SENTINEL", ["MYID"])]].concat();
         let views = self.peers.canvass(addresses, majority, &questions, |sentinel, replies| {
-            view(sentinel, replies).ok_or_else(|| match replies.first() {
-                Some(Reply::Error(error)) if error.contains("No such master") => {
+            view(sentinel, replies).ok_or_else(|| match replies.get(1) {
+                Some(Reply::Nil) => {
                     Error::unavailable(format!("it knows no primary named {:?}", self.name))
                 }
                 _ => {

@@ -74,6 +74,11 @@ impl Proxy {
         Connections::new(&self.network, Reach::Open)
     }
 
+    /// The connections that are opened after the fault starts. Old ones work.
+    pub fn opened_later(&self) -> Connections {
+        Connections::new(&self.network, Reach::Later)
+    }
+
     /// The one connection that next sends `bytes`, from that request on.
     pub fn sender_of(&self, bytes: impl AsRef<[u8]>) -> Connections {
         Connections::new(&self.network, Reach::Sender).after(bytes)

@@ -38,6 +38,7 @@ pub(super) type Edit = fn(&[u8]) -> Vec<u8>;
 pub(super) enum Reach {
     All,
     Open,
+    Later,
     Sender,
 }
 
@@ -320,6 +321,7 @@ impl Network {
         rule.ids = Some(match rule.selection.reach {
             Reach::All => 0..u64::MAX,
             Reach::Open => 0..self.accepted,
+            Reach::Later => self.accepted..u64::MAX,
             Reach::Sender => sender..sender + 1,
         });
         if rule.effects.contains(&Effect::Cut) {

@@ -1,0 +1,45 @@
+//! Operations that are sent together. The other cases go through `Faulty`, which takes batches apart.
+
+use tenure_core::backend::{Action, Batch, Operation, Outcome, Place};
+
+use super::prelude::*;
+
+pub(super) const CASES: &[Case] = &[case!(a_batch_gives_each_operation_its_own_answer, OneHolder)];
+
+/// More than a backend is likely to put into one request.
+const NAMES: usize = 150;
+
+async fn a_batch_gives_each_operation_its_own_answer(scene: &Scene) -> Verdict {
+    let [a, b] = scene.clients().await?;
+    let claims: Vec<_> = (0..NAMES).map(|index| claim(&scene.name(index), LONG)).collect();
+    let is_busy = |index: usize| index % 7 == 3;
+    let busy = (0..NAMES).filter(|index| is_busy(*index));
+    let rivals = try_join_all(busy.map(|index| b.take(claim(&scene.name(index), LONG)))).await?;
+    scene.let_stragglers_land().await;
+
+    let rounds = [
+        [Action::TryAcquire, Action::Enqueue(Place::new(1, None))],
+        [Action::Extend, Action::Release],
+        [Action::Release, Action::Extend],
+    ];
+    for (round, actions) in rounds.into_iter().enumerate() {
+        let operations = claims.iter().zip(actions.into_iter().cycle());
+        let batch = Batch::new(
+            operations.map(|(claim, action)| Operation::new(claim.clone(), action)).collect(),
+        );
+        scene.within_patience("a batch ends", a.backend.inner().run_batch(&batch)).await?;
+        let answers = batch.take_answers();
+        presume!(answers.len() == NAMES, "{} of {NAMES} operations were answered", answers.len());
+        for (index, answer) in answers {
+            let (action, outcome) = (actions[index % 2], answer?);
+            let holds = !is_busy(index) && (round < 2 || index % 2 == 0);
+            let says_so = matches!(outcome, Outcome::Granted(_) | Outcome::Yes);
+            let complaint =
+                format!("operation {index} of a batch, {action:?}, was told {outcome:?}");
+            presume!(says_so == holds || !scene.may_lag(), "{complaint}");
+            ensure!(says_so == holds, "{complaint}");
+        }
+        scene.let_stragglers_land().await;
+    }
+    try_join_all(rivals.iter().map(|rival| b.give_back(rival))).await.map(drop)
+}

@@ -1,0 +1,143 @@
+//! What callers await. An acquire or a release is a key into the table, and a `Drop`.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::Poll;
+
+use tokio::task::coop;
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
+
+use super::driver::Call;
+use super::{Driver, Engine, State};
+use crate::backend::REQUEST_LIMIT;
+use crate::clock::within;
+use crate::deadline::backoff;
+use crate::lease::End;
+use crate::options::Terms;
+use crate::table::{Goal, Key, Table};
+use crate::{Error, Guard, Lease, Locks, Result, observe};
+
+/// Gets the lock, or returns `None` if it is busy: at once for a try, at the deadline for a wait.
+pub(crate) async fn acquire(
+    locks: &Locks,
+    name: &Arc<str>,
+    terms: &Terms,
+    goal: Goal,
+) -> Result<Option<Guard>> {
+    let (engine, mut warn_at) = (locks.engine(), Some(goal.started + observe::LONG_WAIT));
+    let waiting = async {
+        let driver = engine.driver()?;
+        // A backend may answer without yielding, and a loop of tries must not starve the holder.
+        coop::consume_budget().await;
+        let goal = Goal { route: driver.route(), ..goal };
+        let mut entry = EntryRef { engine, driver: &driver, key: None };
+        poll_fn(|cx| {
+            let (poll, now) = entry.poll(|table, key, now| {
+                let key = key.get_or_insert_with(|| table.acquire(name, terms, goal));
+                table.poll_acquire(key, cx.waker(), now)
+            });
+            if poll.is_pending() && warn_at.take_if(|at| *at <= now).is_some() {
+                observe::long_wait(&driver, name, now - goal.started);
+            }
+            poll
+        })
+        .await
+    };
+    let lease = pin!(waiting).instrument(observe::wait_span(name)).await;
+    let result = lease.map(|lease| lease.map(|lease| Guard::new(locks.clone(), lease)));
+    let result = result.map_err(|error| error.on_lock(name));
+    observe::waited(name, || engine.clock.since(goal.started), &result);
+    result
+}
+
+/// Releases a lock, and fails with `Lost` unless it was held until this call.
+pub(crate) async fn release(
+    engine: &Arc<Engine>,
+    driver: &Arc<Driver>,
+    lease: &Lease,
+) -> Result<()> {
+    let (grant, route) = (lease.grant(), driver.route());
+    let mut entry = EntryRef { engine, driver, key: Some(grant.key) };
+    let was_held = poll_fn(|cx| {
+        entry.poll(|table, _, now| table.poll_release(grant.key, route, cx.waker(), now)).0
+    })
+    .await;
+    if let Some(end) = lease.end_reason().filter(|end| *end != End::Released) {
+        return Err(lease.error(end));
+    }
+    if !was_held.map_err(|error| error.on_lock(&grant.claim.name))? {
+        observe::lost(grant, End::Revoked);
+        return Err(lease.error(End::Revoked));
+    }
+    Ok(())
+}
+
+/// The entry that a future waits for. Dropping it cancels that.
+struct EntryRef<'a> {
+    engine: &'a Arc<Engine>,
+    driver: &'a Arc<Driver>,
+    key: Option<Key>,
+}
+
+impl EntryRef<'_> {
+    /// Polls the table with `step`, and also returns the time. A caller who is alone sends its own
+    /// request, which saves a switch of tasks, and polls again if that is answered at once.
+    fn poll<T>(
+        &mut self,
+        mut step: impl FnMut(&mut Table, &mut Option<Key>, Instant) -> Poll<T>,
+    ) -> (Poll<T>, Instant) {
+        let Self { engine, driver, key } = self;
+        let mut sends = !driver.is_crowded.load(Ordering::Relaxed);
+        loop {
+            let (poll, now, call) = engine.update(|State { table, .. }, now| {
+                let poll = step(table, key, now);
+                key.take_if(|_| poll.is_ready());
+                let call =
+                    sends.then(|| driver.next_call(engine, table, driver.route(), now)).flatten();
+                (poll, now, call)
+            });
+            if !call.is_some_and(Call::start) || poll.is_ready() {
+                return (poll, now);
+            }
+            sends = false;
+        }
+    }
+}
+
+impl Drop for EntryRef<'_> {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.engine.update(|state, now| state.table.cancel(key, now));
+        }
+    }
+}
+
+/// Calls that take no lock, and so have no entry in the table.
+impl Driver {
+    /// Makes a call of this driver's backend once.
+    pub(crate) async fn ask_once<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut call = pin!(within(REQUEST_LIMIT, call));
+        poll_fn(|cx| self.enter(|| call.as_mut().poll(cx))).await
+    }
+
+    /// Makes it again while the backend is unavailable, for the usual time.
+    pub(crate) async fn ask<T, F: Future<Output = Result<T>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> Result<T> {
+        let mut errors = Vec::<Error>::new();
+        let retrying = async {
+            loop {
+                match call().await {
+                    Err(error) if error.is_transient() => errors.push(error),
+                    answer => return Ok(answer),
+                }
+                sleep(backoff(errors.len() as u32 - 1, fastrand::f64())).await;
+            }
+        };
+        self.ask_once(retrying).await.unwrap_or_else(|silence| Err(errors.pop().unwrap_or(silence)))
+    }
+}

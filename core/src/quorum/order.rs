@@ -1,0 +1,44 @@
+//! Keeping one token's requests to one member in order.
+//!
+//! A ballot ends before its slowest member has answered. The token's release must not overtake that
+//! acquire, or the member would hold the lock for a whole lease.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::time::timeout;
+
+use crate::backend::{REQUEST_LIMIT, Token};
+
+/// For each token and member with a request running: a channel that closes when the latest has ended.
+#[derive(Default)]
+pub(super) struct Order(Mutex<BTreeMap<(Token, usize), oneshot::Receiver<Infallible>>>);
+
+impl Order {
+    /// Takes the last place at once, and waits for the request before. The next goes when the output
+    /// is dropped. It does not wait for ever, as that request may be on a runtime that is blocked.
+    pub(super) fn join(
+        self: &Arc<Self>,
+        token: Token,
+        member: usize,
+    ) -> impl Future<Output: Send> + use<> {
+        let ((running, end), key) = (oneshot::channel(), (token, member));
+        let previous = self.0.lock().insert(key, end);
+        let turn = scopeguard::guard((self.clone(), running), move |(order, running)| {
+            drop(running);
+            let mut latest = order.0.lock();
+            if latest.get_mut(&key).is_some_and(|end| end.try_recv() == Err(TryRecvError::Closed)) {
+                latest.remove(&key);
+            }
+        });
+        async move {
+            if let Some(previous) = previous {
+                let _ = timeout(REQUEST_LIMIT, previous).await;
+            }
+            turn
+        }
+    }
+}

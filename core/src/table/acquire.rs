@@ -1,0 +1,278 @@
+//! Getting a lock: asking, waiting, asking again, and knowing when to stop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::release::{Release, leaves_nothing};
+use super::tries::{Tries, retry_at};
+use super::{Key, Route};
+use crate::backend::{
+    Action, Claim, HEARTBEAT, Notice, Operation, Outcome, Place, REQUEST_LIMIT, Token,
+};
+use crate::deadline::{deadline, is_fresh};
+use crate::options::Terms;
+use crate::{Error, Lease, Result};
+
+/// How often a grant that arrives too old is refreshed before the backend counts as too slow.
+const MOST_REFRESHES: u32 = 5;
+
+/// How a caller asks for a lock, and until when. It lasts through all the tokens that the call uses.
+#[derive(Clone, Copy)]
+pub(crate) struct Goal {
+    /// `TryAcquire`, `Enqueue` or `SwapToken`.
+    pub(crate) action: Action,
+    pub(crate) route: Route,
+    pub(crate) started: Instant,
+    pub(crate) deadline: Option<Instant>,
+    /// The fence of the ticket that is resumed, or else 0.
+    pub(crate) fence: i64,
+    /// The backend has said "busy" to this caller, so missing the deadline is a timeout.
+    pub(crate) was_busy: bool,
+    /// The key of its first token, and how many tokens have been refused.
+    pub(crate) first_key: Option<Key>,
+    pub(crate) refusals: u32,
+}
+
+impl Goal {
+    /// A timeout of zero is one try, with the usual time for its request. One too long to count is
+    /// none.
+    pub(crate) fn new(timeout: Option<Duration>, now: Instant) -> Self {
+        let waits = timeout != Some(Duration::ZERO);
+        Self {
+            action: if waits { Action::Enqueue(Place::default()) } else { Action::TryAcquire },
+            route: Route::Background,
+            started: now,
+            deadline: timeout.filter(|_| waits).and_then(|timeout| now.checked_add(timeout)),
+            fence: 0,
+            was_busy: false,
+            first_key: None,
+            refusals: 0,
+        }
+    }
+
+    pub(crate) fn waits(self) -> bool {
+        matches!(self.action, Action::Enqueue(_))
+    }
+
+    /// When to give up on an outage that begins at `now`.
+    fn limit(self, terms: &Terms, now: Instant) -> Instant {
+        self.cap(now + if self.waits() { terms.lease.max(REQUEST_LIMIT) } else { REQUEST_LIMIT })
+    }
+
+    /// `moment`, or the deadline if that is sooner.
+    fn cap(self, moment: Instant) -> Instant {
+        self.deadline.map_or(moment, |deadline| deadline.min(moment))
+    }
+}
+
+pub(super) struct Acquire {
+    key: Key,
+    claim: Arc<Claim>,
+    terms: Terms,
+    goal: Goal,
+    /// What is in its way may be a guard that was dropped here a moment ago.
+    is_behind_release: bool,
+    step: Step,
+    /// The backend may have a grant or a place for the token, not counting a request in flight.
+    needs_release: bool,
+    refreshes: u32,
+    heard: Heard,
+}
+
+enum Step {
+    /// It is to ask at `until`, unless it is first handed the lock that it queued for at `asked`.
+    Waiting { until: Instant, asked: Option<Instant> },
+    /// It asks for the lock, or with a fence refreshes that grant, and gives up at `limit`.
+    Asking { tries: Tries, limit: Instant, refresh: Option<i64> },
+    /// The lock was granted no earlier than `since`.
+    Granted { fence: i64, since: Instant },
+    /// It was told "busy", with no place in a queue, and acts on that at `until`.
+    Refused { until: Instant, tries_again: bool },
+}
+
+/// The notices that have come since the last request was sent.
+#[derive(Default)]
+struct Heard {
+    /// The fence of a grant that followed that request.
+    grant: Option<i64>,
+    ask_at: Option<Instant>,
+    /// Something happened that may have undone a grant.
+    doubt: bool,
+}
+
+pub(super) enum Progress {
+    Pending,
+    Ended(Result<Option<Lease>>),
+    /// With a new token, since a quorum may still be giving back what the refused one got.
+    StartAgain(Box<(Arc<str>, Terms, Goal)>),
+}
+
+impl Acquire {
+    pub(super) fn new(
+        key: Key,
+        token: Token,
+        name: &Arc<str>,
+        terms: &Terms,
+        goal: Goal,
+        is_behind_release: bool,
+    ) -> Self {
+        let (mode, label) = (terms.mode, terms.label.clone());
+        // So that `min_hold` outlasts a crash.
+        let (lease, fence_floor) = (terms.lease.max(terms.min_hold), goal.fence);
+        Self {
+            key,
+            claim: Arc::new(Claim { name: name.clone(), token, lease, mode, label, fence_floor }),
+            terms: terms.clone(),
+            goal,
+            is_behind_release,
+            step: Step::Waiting { until: goal.started, asked: None },
+            needs_release: false,
+            refreshes: 0,
+            heard: Heard::default(),
+        }
+    }
+
+    pub(super) fn send_at(&self) -> Option<Instant> {
+        let Step::Asking { tries, limit, .. } = &self.step else { return None };
+        tries.due().filter(|due| due < limit)
+    }
+
+    /// When [`poll`](Self::poll) has something to do.
+    pub(super) fn wake_at(&self) -> Instant {
+        self.goal.cap(match self.step {
+            Step::Waiting { asked: Some(asked), .. } if self.heard.grant.is_some() => asked,
+            Step::Waiting { until, .. } => until.min(self.heard.ask_at.unwrap_or(until)),
+            Step::Asking { limit: at, .. } | Step::Refused { until: at, .. } => at,
+            Step::Granted { since, .. } => since,
+        })
+    }
+
+    pub(super) fn poll(&mut self, now: Instant) -> Progress {
+        while self.wake_at() <= now {
+            self.step = match (&self.step, self.heard.grant) {
+                (&Step::Waiting { asked: Some(since), .. }, Some(fence)) => {
+                    Step::Granted { fence, since }
+                }
+                (Step::Waiting { .. }, _) => self.ask(None, now),
+                (&Step::Granted { fence, since }, _) => {
+                    let (lease, end) = (self.terms.lease, deadline(since, self.terms.lease));
+                    if is_fresh(end, lease, now) && !self.heard.doubt {
+                        let lease = Lease::new(self.key, &self.claim, &self.terms, fence, end, now);
+                        return Progress::Ended(Ok(Some(lease)));
+                    } else if self.refreshes == MOST_REFRESHES {
+                        let text =
+                            format!("the backend answers too slowly for a lease of {lease:?}");
+                        return Progress::Ended(Err(Error::unavailable(text)));
+                    }
+                    self.refreshes += 1;
+                    self.ask(Some(fence), now)
+                }
+                (Step::Asking { tries, limit, .. }, _) => {
+                    // A request that the timeout cut short is no sign of an outage.
+                    let was_silent = tries.is_in_flight && tries.at + HEARTBEAT <= *limit;
+                    let is_busy = self.goal.was_busy && tries.last_error.is_none() && !was_silent;
+                    return Progress::Ended(if is_busy { Ok(None) } else { Err(tries.error()) });
+                }
+                (Step::Refused { tries_again: false, .. }, _) => return Progress::Ended(Ok(None)),
+                (Step::Refused { .. }, _) => {
+                    let goal = Goal { refusals: self.goal.refusals.saturating_add(1), ..self.goal };
+                    let request = (self.claim.name.clone(), self.terms.clone(), goal);
+                    return Progress::StartAgain(request.into());
+                }
+            };
+        }
+        Progress::Pending
+    }
+
+    /// What to send, unless it is too late for that.
+    pub(super) fn send(&mut self, now: Instant) -> Option<Operation> {
+        let Step::Asking { tries, limit, refresh } = &mut self.step else { return None };
+        if now >= *limit {
+            tries.at = now;
+            return None;
+        }
+        tries.send(now);
+        self.heard = Heard::default();
+        if let (Action::Enqueue(place), None) = (&mut self.goal.action, &refresh) {
+            place.attempt = place.attempt.wrapping_add(1);
+        }
+        Some(Operation::new(
+            self.claim.clone(),
+            refresh.map_or(self.goal.action, |_| Action::Extend),
+        ))
+    }
+
+    pub(super) fn answer(&mut self, answer: &Result<Outcome>, now: Instant) {
+        let Goal { started, refusals, .. } = self.goal;
+        let Step::Asking { tries, limit, refresh } = &mut self.step else { return };
+        self.needs_release |= !leaves_nothing(answer);
+        // A repeated acquire may only have found the grant that an earlier one made.
+        let (sent, since) = (tries.at, tries.first_unanswered.unwrap_or(tries.at));
+        self.step = match (answer.as_ref().copied(), *refresh) {
+            (Err(error), _) => {
+                if !error.is_transient() {
+                    *limit = now;
+                } else if error.is_pause() && self.goal.waits() {
+                    *limit = self.goal.limit(&self.terms, now);
+                }
+                return tries.fail(error, self.claim.token, now);
+            }
+            (Ok(Outcome::Yes), Some(fence)) => Step::Granted { fence, since: sent },
+            (Ok(_), Some(_)) => Step::Waiting { until: now, asked: None },
+            (Ok(Outcome::Granted(fence)), None) => Step::Granted { fence, since },
+            (Ok(Outcome::Yes), None) => Step::Granted { fence: self.goal.fence, since },
+            (Ok(Outcome::Queued { arrival, ask_again }), None) => {
+                if let Action::Enqueue(place) = &mut self.goal.action {
+                    place.arrival = Some(arrival);
+                }
+                Step::Waiting { until: now + ask_again.min(HEARTBEAT), asked: Some(sent) }
+            }
+            (Ok(Outcome::No), None) => {
+                let is_behind = self.is_behind_release && now < started + REQUEST_LIMIT;
+                let tries_again = is_behind || self.goal.waits();
+                let is_at_once = !tries_again || is_behind && refusals == 0;
+                let later = retry_at(refusals.saturating_add(1), self.claim.token, now);
+                Step::Refused { until: if is_at_once { now } else { later }, tries_again }
+            }
+        };
+        self.goal.was_busy |=
+            matches!(self.step, Step::Refused { .. } | Step::Waiting { asked: Some(_), .. });
+    }
+
+    pub(super) fn hear(&mut self, notice: &Notice, now: Instant) {
+        let ask_at = match (notice, self.goal.action) {
+            // A grant that followed an earlier request may have expired since.
+            (Notice::Granted { attempt, fence, .. }, Action::Enqueue(place))
+                if place.attempt == *attempt =>
+            {
+                return self.heard.grant = Some(*fence);
+            }
+            (Notice::AskAgain { after, .. }, _) => now + HEARTBEAT.min(*after),
+            _ => now,
+        };
+        self.heard.doubt |= matches!(notice, Notice::Revoked { .. } | Notice::Reconnected);
+        self.heard.ask_at = Some(ask_at.min(self.heard.ask_at.unwrap_or(ask_at)));
+    }
+
+    /// The release that it needs if it ends here, without a guard.
+    ///
+    /// That must not overtake a request in flight, or the lock would stay taken. So it is due only when
+    /// the request is answered, or a little after a driver that is not blocked would give up on it.
+    pub(super) fn undo(&self, now: Instant) -> Option<Release> {
+        let due = match &self.step {
+            Step::Asking { tries, refresh: None, .. } if tries.is_in_flight => {
+                tries.at + REQUEST_LIMIT + HEARTBEAT
+            }
+            _ => self.needs_release.then_some(now)?,
+        };
+        let mut release = Release::new(&self.claim, now, due, false, due);
+        release.depends_on_acquire = !self.needs_release;
+        Some(release)
+    }
+
+    fn ask(&self, refresh: Option<i64>, now: Instant) -> Step {
+        Step::Asking { tries: Tries::new(now), limit: self.goal.limit(&self.terms, now), refresh }
+    }
+}

@@ -1,0 +1,285 @@
+//! The state of every token of one `Locks`, and the rules by which it changes.
+//!
+//! The table does no I/O, reads no clock and knows no runtime. It is told what has happened and what
+//! time it is, and is asked what to send ([`Table::poll_batch`]) and when to be asked again
+//! ([`Schedule::next_timeout`]). `crate::engine` does the asking in a program, and `simulation` in a test.
+//!
+//! ```text
+//!            granted, and collected by its future        released or dropped
+//! Acquiring ─────────────────────────────────────▶ Held ────────────────────▶ Releasing ──▶ gone
+//!     └── refused, timed out or cancelled, while the backend may have something of it ──▲
+//! ```
+
+mod acquire;
+mod entry;
+mod hold;
+mod release;
+mod schedule;
+#[cfg(test)]
+mod simulation;
+mod tries;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+pub(crate) use self::acquire::Goal;
+use self::acquire::{Acquire, Progress};
+use self::entry::{Entry, State};
+pub(crate) use self::schedule::Route;
+use self::schedule::Schedule;
+use crate::backend::{Notice, Operation, Outcome, Tokens};
+use crate::lease::End;
+use crate::options::Terms;
+use crate::{Error, Lease, Result};
+
+/// The most operations in a batch, and the most timeouts in one call.
+const BATCH_LIMIT: usize = 128;
+
+/// Names an entry. Keys count up, and a token is its key in cipher.
+pub(crate) type Key = u64;
+
+pub(crate) struct Table {
+    entries: FxHashMap<Key, Entry>,
+    pub(crate) schedule: Schedule,
+    /// The pending releases that no caller awaits, by lock.
+    pub(crate) unawaited: BTreeSet<(Arc<str>, Key)>,
+    tokens: Tokens,
+    next_key: Key,
+    pub(crate) is_closed: bool,
+    /// For the caller to carry out, once it has let go of the table.
+    pub(crate) events: SmallVec<[Event; 2]>,
+}
+
+/// What the table does not do itself, because it runs other people's code.
+pub(crate) enum Event {
+    Wake(Waker),
+    /// The lease has ended, which may not have been [announced](Lease::announce) yet.
+    Ended(Lease),
+    /// A release is no longer pending.
+    Released,
+}
+
+/// What futures and guards ask for.
+impl Table {
+    pub(crate) fn new(tokens: Tokens) -> Self {
+        let (entries, schedule, unawaited, events) = Default::default();
+        Self { entries, schedule, unawaited, tokens, next_key: 0, is_closed: false, events }
+    }
+
+    /// Enters a claim with a new token. Nothing is sent until it is [polled](Self::poll_acquire).
+    pub(crate) fn acquire(&mut self, name: &Arc<str>, terms: &Terms, mut goal: Goal) -> Key {
+        let key = self.next_key;
+        self.next_key += 1;
+        let first_key = *goal.first_key.get_or_insert(key);
+        let is_behind =
+            !self.unawaited.is_empty() && self.unawaited_on(name).any(|other| other < first_key);
+        let acquire = Acquire::new(key, self.tokens.token(key), name, terms, goal, is_behind);
+        let state = State::Acquiring(Box::new(acquire));
+        // A timer is only ever moved forward. This one is early enough for the whole of a short hold.
+        let timer = goal.started + release::TAKE_OVER;
+        self.schedule.timers.insert((timer, key));
+        self.entries.insert(
+            key,
+            Entry { route: goal.route, state, waker: None, queued: None, timer: Some(timer) },
+        );
+        key
+    }
+
+    /// Moves an acquire on, and gives its lease, or `None` if the lock is busy. One that polls the
+    /// backend gets a new token each time, and so a new `key`.
+    ///
+    /// Only this collects a grant or keeps a place in a queue. So if nobody polls a future, its place
+    /// lapses and its grant is never renewed.
+    pub(crate) fn poll_acquire(
+        &mut self,
+        key: &mut Key,
+        waker: &Waker,
+        now: Instant,
+    ) -> Poll<Result<Option<Lease>>> {
+        let (mut progress, is_closed) = (None, self.is_closed);
+        self.change(*key, now, &mut |entry| {
+            progress = if is_closed { None } else { entry.poll(now) };
+            entry.end_poll(matches!(progress, Some(Progress::Pending)), waker, now);
+        });
+        match progress.ok_or_else(Error::closed)? {
+            Progress::Pending => Poll::Pending,
+            Progress::Ended(result) => Poll::Ready(result),
+            Progress::StartAgain(request) => {
+                *key = self.acquire(&request.0, &request.1, request.2);
+                self.poll_acquire(key, waker, now)
+            }
+        }
+    }
+
+    /// Ends a lease, and releases its lock unless that is to be left to lapse.
+    pub(crate) fn let_go(&mut self, key: Key, why: End, route: Route, now: Instant) {
+        self.change(key, now, &mut |entry| entry.let_go(why, route, false, now));
+    }
+
+    /// Like [`let_go`](Self::let_go), for a caller who waits for the answer: whether the backend
+    /// still had the lock.
+    pub(crate) fn poll_release(
+        &mut self,
+        key: Key,
+        route: Route,
+        waker: &Waker,
+        now: Instant,
+    ) -> Poll<Result<bool>> {
+        let mut poll = Poll::Ready(Ok(false));
+        self.change(key, now, &mut |entry| {
+            entry.let_go(End::Released, route, true, now);
+            if let State::Releasing(release) = &entry.state {
+                poll = release.poll(now);
+            }
+            entry.end_poll(poll.is_pending(), waker, now);
+        });
+        poll
+    }
+
+    /// The entry's future was dropped.
+    pub(crate) fn cancel(&mut self, key: Key, now: Instant) {
+        self.change(key, now, &mut |entry| entry.cancel(now));
+    }
+
+    /// Refuses new acquires and cancels the pending ones, whether or not they are polled again.
+    pub(crate) fn close(&mut self, now: Instant) {
+        self.is_closed = true;
+        let mut wakers = Vec::new();
+        self.change_all(now, |entry| {
+            if let State::Acquiring(_) = entry.state {
+                wakers.extend(entry.waker.take().map(Event::Wake));
+                entry.cancel(now);
+            }
+        });
+        self.events.extend(wakers);
+    }
+
+    pub(crate) fn let_go_of_all(&mut self, route: Route, now: Instant) {
+        self.change_all(now, |entry| entry.let_go(End::Closed, route, false, now));
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        if self.is_closed { Err(Error::closed()) } else { Ok(()) }
+    }
+
+    /// The pending releases: those on the lock `name` that no caller awaits, or else all.
+    pub(crate) fn releases(&self, name: Option<&str>) -> Vec<Key> {
+        match name {
+            Some(name) => self.unawaited_on(&name.into()).collect(),
+            None => self.entries.keys().copied().filter(|key| self.is_releasing(*key)).collect(),
+        }
+    }
+
+    pub(crate) fn is_releasing(&self, key: Key) -> bool {
+        self.entries.get(&key).and_then(Entry::pending_release).is_some()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(crate) fn has_holders(&self) -> bool {
+        self.entries.values().any(|entry| entry.lease().is_some())
+    }
+}
+
+/// What a driver asks for, and what it reports.
+impl Table {
+    /// The operations to send on `route` now. Each must get one [answer](Self::handle_answer), which
+    /// is an error if it is given up on, and be [counted](schedule::Queue::note_answered).
+    pub(crate) fn poll_batch(&mut self, route: Route, now: Instant) -> Vec<Operation> {
+        let mut batch = Vec::with_capacity(self.schedule.queue(route).ready.len().min(BATCH_LIMIT));
+        while batch.len() < BATCH_LIMIT
+            && let Some(key) = self.schedule.queue(route).pop(now)
+        {
+            let count = batch.len();
+            self.change(key, now, &mut |entry| {
+                if entry.queued.take_if(|queued| *queued == route).is_some()
+                    && let Some(operation) = entry.send(route, now)
+                {
+                    batch.push(Operation { key, ..operation });
+                }
+            });
+            if batch.len() > count {
+                self.schedule.queue(route).note_sent(now);
+            }
+        }
+        batch
+    }
+
+    /// Takes what became of an operation that was sent at `sent`.
+    pub(crate) fn handle_answer(
+        &mut self,
+        operation: &Operation,
+        sent: Instant,
+        answer: &Result<Outcome>,
+        now: Instant,
+    ) {
+        self.change(operation.key, now, &mut |entry| entry.answer(operation, sent, answer, now));
+    }
+
+    /// Looks at the entries whose time has come.
+    pub(crate) fn handle_timeouts(&mut self, now: Instant) {
+        let due = self.schedule.timers.extract_if(..=(now, Key::MAX), |_| true).take(BATCH_LIMIT);
+        for (_, key) in due.collect::<Vec<_>>() {
+            self.change(key, now, &mut |entry| entry.timer = None);
+        }
+    }
+
+    pub(crate) fn handle_notice(&mut self, notice: &Notice, now: Instant) {
+        let hear = &mut |entry: &mut Entry| entry.hear(notice, now);
+        match notice.token().map(|token| self.tokens.key(token)) {
+            Some(Some(key)) => self.change(key, now, hear),
+            Some(None) => {}
+            None => self.change_all(now, hear),
+        }
+    }
+
+    /// Every change of an entry goes through here. Its place in the schedule and the events then follow
+    /// from how it was and how it is.
+    fn change(&mut self, key: Key, now: Instant, step: &mut dyn FnMut(&mut Entry)) {
+        let Some(entry) = self.entries.get_mut(&key) else { return };
+        let (lease, unawaited) = (entry.lease().cloned(), entry.unawaited().cloned());
+        let was_releasing = entry.pending_release().is_some();
+        step(entry);
+
+        if let Some(lease) = lease.filter(|lease| lease.end_reason().is_some()) {
+            self.events.push(Event::Ended(lease));
+        }
+        if was_releasing && entry.pending_release().is_none() {
+            self.events.push(Event::Released);
+        }
+        match (unawaited, entry.unawaited()) {
+            (None, Some(name)) => _ = self.unawaited.insert((name.clone(), key)),
+            (Some(name), None) => _ = self.unawaited.remove(&(name, key)),
+            _ => {}
+        }
+        let wake_at = entry.wake_at();
+        if let Some(waker) = entry.waker.take_if(|_| wake_at.is_some_and(|moment| moment <= now)) {
+            self.events.push(Event::Wake(waker));
+        }
+        self.schedule.place(key, entry, wake_at.filter(|moment| *moment > now), now);
+        if entry.is_gone() {
+            entry.timer.map(|timer| self.schedule.timers.remove(&(timer, key)));
+            self.entries.remove(&key);
+            if self.entries.capacity() > 8 * self.entries.len() + 1024 {
+                self.entries.shrink_to_fit();
+            }
+        }
+    }
+
+    fn unawaited_on(&self, name: &Arc<str>) -> impl Iterator<Item = Key> + use<'_> {
+        self.unawaited.range((name.clone(), 0)..=(name.clone(), Key::MAX)).map(|(_, key)| *key)
+    }
+
+    fn change_all(&mut self, now: Instant, mut step: impl FnMut(&mut Entry)) {
+        for key in self.entries.keys().copied().collect::<Vec<_>>() {
+            self.change(key, now, &mut step);
+        }
+    }
+}
