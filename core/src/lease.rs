@@ -189,6 +189,10 @@ impl Lease {
         (state.deadline, state.on_drop)
     }
 
+    pub(crate) fn has_ended(&self, now: Instant) -> bool {
+        self.state(now).end.is_some()
+    }
+
     pub(crate) fn end_reason(&self) -> Option<End> {
         self.0.state.lock().end
     }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::context::{Context, despite_panics, within};
 use crate::node::Node;
-use crate::operation::{Effect, Operation, Request, Resend, read_yes};
+use crate::operation::{Effect, Encoded, Request, Resend, read_yes};
 use crate::router::{Router, unserved};
 use crate::script::{AGAIN, NO};
 use crate::server_error::{Code, server_error};
@@ -48,7 +48,7 @@ struct Group<'a> {
     node: Arc<Node>,
     confirms: bool,
     jobs: Few<Job<'a>>,
-    operations: Few<Operation>,
+    operations: Few<Encoded>,
 }
 
 impl Client {
@@ -138,6 +138,7 @@ impl Client {
                 on_reply(index, Err(error));
             }
         }
+        // The usual case of one group needs no allocation.
         match groups.len() {
             1 => self.run_group(groups.remove(0), on_reply).await,
             _ => {
@@ -200,7 +201,7 @@ impl Client {
             scopeguard::guard(jobs, |given_up| given_up.iter().for_each(note_unanswered));
         let (replies, mut again) = (node.send(operations, confirms).await, Few::new());
         for (mut job, reply) in ScopeGuard::into_inner(in_flight).into_iter().zip(replies) {
-            let outcome = reply.and_then(|reply| self.take_reply(&mut job, &node, reply));
+            let outcome = reply.and_then(|reply| self.handle_reply(&mut job, &node, reply));
             if outcome.as_ref().is_err_and(Error::may_have_had_effect) {
                 note_unanswered(&job);
             }
@@ -215,7 +216,7 @@ impl Client {
     }
 
     /// The final reply, or `None` if the job has been changed and is to be sent again.
-    fn take_reply(&self, job: &mut Job<'_>, node: &Node, reply: Reply) -> Result<Option<Reply>> {
+    fn handle_reply(&self, job: &mut Job<'_>, node: &Node, reply: Reply) -> Result<Option<Reply>> {
         let message = match (job.request, reply) {
             (_, Reply::Int(AGAIN)) => return Ok(None),
             (_, Reply::Error(message)) => message,

@@ -48,8 +48,8 @@ impl Effect {
     }
 }
 
-/// A request, ready to join a batch.
-pub(crate) struct Operation {
+/// A request as the script takes it.
+pub(crate) struct Encoded {
     pub(crate) code: u8,
     /// The key, the record and the terms, end to end.
     bytes: Vec<u8>,
@@ -60,7 +60,7 @@ pub(crate) struct Operation {
     pub(crate) resend: Resend,
 }
 
-impl Operation {
+impl Encoded {
     pub(crate) fn key(&self) -> &[u8] {
         &self.bytes[..self.key_ends]
     }
@@ -100,7 +100,7 @@ impl Request<'_> {
         }
     }
 
-    pub(crate) fn encode(self, context: &Context, resend: Resend) -> Operation {
+    pub(crate) fn encode(self, context: &Context, resend: Resend) -> Encoded {
         let (name, claim) = match self {
             Self::Act(claim, _) | Self::Check(claim) => (&*claim.name, Some(claim)),
             Self::Force(name, _) | Self::Inspect(name) => (name, None),
@@ -132,7 +132,7 @@ impl Request<'_> {
             Self::Inspect(_) => script::OP_INSPECT,
             Self::Probe(_) => script::OP_PROBE,
         };
-        Operation { code: code as u8, bytes: buffer, key_ends, record_ends, slot, effect, resend }
+        Encoded { code: code as u8, bytes: buffer, key_ends, record_ends, slot, effect, resend }
     }
 }
 

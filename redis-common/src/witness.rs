@@ -65,15 +65,15 @@ struct State {
 
 /// Why a server grants nothing, and for how much longer.
 #[derive(Clone, Copy)]
-pub(crate) enum Wait {
+pub(crate) enum Pause {
     /// It may have restarted, and those who would know have yet to speak.
     Grace(Duration),
     /// It is known to have lost data.
-    Pause(Duration),
+    AfterLoss(Duration),
 }
 
 /// What was known of a witness when a request about it was sent.
-pub(crate) struct Question {
+pub(crate) struct Snapshot {
     pub(crate) witness: Arc<Witness>,
     known: Known,
     /// The server's time when it was sent, at the least.
@@ -104,13 +104,13 @@ impl Witnesses {
 }
 
 impl Witness {
-    pub(crate) fn ask(self: Arc<Self>, server_time: u64) -> Question {
+    pub(crate) fn snapshot(self: Arc<Self>, server_time: u64) -> Snapshot {
         let known = self.known.lock().clone();
-        Question { witness: self, known, sent: server_time }
+        Snapshot { witness: self, known, sent: server_time }
     }
 
-    pub(crate) fn wait(&self, options: &Options, server_time: u64) -> Option<Wait> {
-        self.known.lock().state.wait(options, server_time)
+    pub(crate) fn pause(&self, options: &Options, server_time: u64) -> Option<Pause> {
+        self.known.lock().state.pause(options, server_time)
     }
 
     /// Whether its grace begins later than a rough reading of the server's clock can explain.
@@ -126,13 +126,13 @@ impl Witness {
 }
 
 /// Raising the count. In each answer, `is_confirmed` says that every replica has what it shows.
-impl Question {
+impl Snapshot {
     pub(crate) fn state(&self) -> &str {
         &self.known.state.text
     }
 
     /// What `lua/batch.lua` does for a batch that is in the witness's slot.
-    pub(crate) fn raise(&self) -> Command {
+    pub(crate) fn raise_command(&self) -> Command {
         let mut command = Command::new("ZADD", []);
         command.push(&self.witness.key);
         ["XX", "INCR", "1", self.state()].iter().for_each(|arg| command.push(arg.as_bytes()));
@@ -140,7 +140,7 @@ impl Question {
     }
 
     /// Fails unless the server was as known, and could grant. If not, the next check finds out why.
-    pub(crate) fn take_raised(
+    pub(crate) fn handle_raise(
         &self,
         reply: &Reply,
         is_confirmed: bool,
@@ -160,7 +160,7 @@ impl Question {
         if has_fallen {
             return Err(Self::doubt());
         }
-        self.known.state.wait(options, self.sent).map_or(Ok(()), |wait| Err(wait.error()))
+        self.known.state.pause(options, self.sent).map_or(Ok(()), |pause| Err(pause.error()))
     }
 
     pub(crate) fn doubt() -> Error {
@@ -174,10 +174,10 @@ impl Question {
 }
 
 /// Checking it.
-impl Question {
+impl Snapshot {
     /// The script goes with its source, so it never meets `NOSCRIPT`. Only a connection's first call
     /// compares the run, or servers behind one address would take turns at starting the grace.
-    pub(crate) fn check(
+    pub(crate) fn check_command(
         &self,
         options: &Options,
         run_id: Option<&str>,
@@ -194,7 +194,7 @@ impl Question {
         command
     }
 
-    pub(crate) fn take_checked(
+    pub(crate) fn handle_check(
         &self,
         reply: &Reply,
         is_confirmed: bool,
@@ -203,7 +203,7 @@ impl Question {
         let (count, confirmed, state) = read(reply).ok_or_else(|| self.failure(reply))?;
         *self.witness.last_check.lock() = Instant::now();
         let count = if is_confirmed { count } else { confirmed };
-        let (seen, wait) = (self.sent, state.wait(options, self.sent));
+        let (seen, pause) = (self.sent, state.pause(options, self.sent));
 
         let mut known = self.witness.known.lock();
         let mut is_new_pause = false;
@@ -221,7 +221,7 @@ impl Question {
             };
         }
         drop(known);
-        if let (true, Some(Wait::Pause(left))) = (is_new_pause, wait) {
+        if let (true, Some(Pause::AfterLoss(left))) = (is_new_pause, pause) {
             tracing::warn!(target: "tenure", ?left, "the server has lost data, so grants are paused");
         }
         Ok(())
@@ -238,19 +238,19 @@ fn read(reply: &Reply) -> Option<(u64, u64, State)> {
 }
 
 impl State {
-    fn wait(&self, options: &Options, server_time: u64) -> Option<Wait> {
+    fn pause(&self, options: &Options, server_time: u64) -> Option<Pause> {
         if options.restart_grace.is_zero() {
             return None;
         }
         let left = |end: Duration| {
             end.checked_sub(Duration::from_micros(server_time)).filter(|left| !left.is_zero())
         };
-        let pause = left(Duration::from_micros(self.pause_ends)).map(Wait::Pause);
-        pause.or(left(Duration::from_micros(self.since) + options.restart_grace).map(Wait::Grace))
+        let pause = left(Duration::from_micros(self.pause_ends)).map(Pause::AfterLoss);
+        pause.or(left(Duration::from_micros(self.since) + options.restart_grace).map(Pause::Grace))
     }
 }
 
-impl Wait {
+impl Pause {
     /// What to tell an acquire.
     pub(crate) fn error(self) -> Error {
         match self {
@@ -258,7 +258,7 @@ impl Wait {
                 "the server may have just restarted, and grants nothing for {} ms more (restart_grace)",
                 left.as_millis()
             )),
-            Self::Pause(left) => Error::unavailable(format!(
+            Self::AfterLoss(left) => Error::unavailable(format!(
                 "the server has lost data, and grants nothing for {:.1} s more, until the locks that \
                  it forgot have lapsed (loss_pause)",
                 left.as_secs_f64()

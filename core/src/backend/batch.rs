@@ -13,12 +13,15 @@ use smallvec::SmallVec;
 use super::{Claim, DistributedLock, Place, Token, Turn};
 use crate::{Error, Result};
 
+/// With the index of its operation.
+type Answer = (usize, Result<Outcome>);
+
 /// The argument of [`DistributedLock::run_batch`]: operations, and a place for their answers.
 #[derive(Debug)]
 pub struct Batch {
     operations: Vec<Operation>,
     is_answered: SmallVec<[AtomicBool; 16]>,
-    answers: Mutex<SmallVec<[(usize, Result<Outcome>); 1]>>,
+    answers: Mutex<SmallVec<[Answer; 1]>>,
 }
 
 impl Batch {
@@ -42,7 +45,7 @@ impl Batch {
     }
 
     /// The answers since this was last called, each with its operation's index.
-    pub fn take_answers(&self) -> impl ExactSizeIterator<Item = (usize, Result<Outcome>)> + use<> {
+    pub fn take_answers(&self) -> impl ExactSizeIterator<Item = Answer> + use<> {
         mem::take(&mut *self.answers.lock()).into_iter()
     }
 
@@ -104,7 +107,7 @@ pub enum Outcome {
 }
 
 impl Operation {
-    /// An operation, for a test that calls a backend directly.
+    /// The operation that asks `action` for `claim`.
     pub fn new(claim: impl Into<Arc<Claim>>, action: Action) -> Self {
         Self { claim: claim.into(), action, key: 0 }
     }

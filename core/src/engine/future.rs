@@ -10,7 +10,7 @@ use tokio::task::coop;
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
-use super::driver::Call;
+use super::call::Call;
 use super::{Driver, Engine, State};
 use crate::backend::REQUEST_LIMIT;
 use crate::clock::within;
@@ -96,10 +96,11 @@ impl EntryRef<'_> {
                 let poll = step(table, key, now);
                 key.take_if(|_| poll.is_ready());
                 let call =
-                    sends.then(|| driver.next_call(engine, table, driver.route(), now)).flatten();
+                    sends.then(|| Call::next(driver, engine, table, driver.route(), now)).flatten();
                 (poll, now, call)
             });
-            if !call.is_some_and(Call::start) || poll.is_ready() {
+            let was_answered_at_once = call.is_some_and(Call::start);
+            if !was_answered_at_once || poll.is_ready() {
                 return (poll, now);
             }
             sends = false;
@@ -123,7 +124,7 @@ impl Driver {
         poll_fn(|cx| self.enter(|| call.as_mut().poll(cx))).await
     }
 
-    /// Makes it again while the backend is unavailable, for the usual time.
+    /// Makes it again while the backend is unavailable, for at most [`REQUEST_LIMIT`].
     pub(crate) async fn ask<T, F: Future<Output = Result<T>>>(
         &self,
         call: impl Fn() -> F,

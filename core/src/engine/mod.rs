@@ -1,16 +1,10 @@
 //! Running a [`Table`] in a program.
 //!
 //! The engine keeps the table under a mutex, gives it the time, and carries out its events. Futures
-//! (`future.rs`) enter requests and collect results. Drivers (`driver.rs`) send what is due. Which
-//! drivers there are depends on whether the backend can [reopen](DistributedLock::reopen):
-//!
-//! | | on | routes | through |
-//! | --- | --- | --- | --- |
-//! | it can | the runtime that it is connected on | direct | the backend |
-//! | | the library's thread | renewals, background | the reopened backend |
-//! | it cannot | each runtime that calls | renewals, background | the backend |
-//! | either | the library's thread, for the releases of a driver that has ended | direct, background | the reopened backend, if any |
+//! (`future.rs`) enter requests and collect results. Drivers (`driver.rs`) send what is due, a batch
+//! to a call (`call.rs`). [`Kind`] says which drivers there are.
 
+mod call;
 mod driver;
 mod future;
 pub(crate) mod thread;
@@ -24,7 +18,7 @@ use tokio::runtime::{self, Handle};
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::driver::Driver;
-use self::driver::{DIRECT, LEFT_OVER, UPKEEP};
+use self::driver::Kind;
 pub(crate) use self::future::{acquire, release};
 use crate::backend::{Capabilities, Listener, Notice, REQUEST_LIMIT, Recipient, Token, Tokens};
 use crate::clock::Clock;
@@ -92,10 +86,10 @@ impl Engine {
         if let Some(direct) = self.direct.get().filter(|direct| direct.runtime.id() == here.id()) {
             return Ok(direct.clone());
         }
-        let upkeep_runtime = if self.reopened.is_some() { thread::runtime()? } else { &here };
-        let upkeep = self.driver_on(upkeep_runtime, UPKEEP);
-        let direct = || self.direct.get_or_init(|| self.driver_on(&here, DIRECT)).clone();
-        Ok(if self.route() == Route::Direct { direct() } else { upkeep })
+        let runtime = if self.reopened.is_some() { thread::runtime()? } else { &here };
+        let background = self.driver_on(runtime, Kind::Background);
+        let direct = || self.direct.get_or_init(|| self.driver_on(&here, Kind::Direct)).clone();
+        Ok(if self.route() == Route::Direct { direct() } else { background })
     }
 
     /// Changes the state, and then does whatever that calls for.
@@ -126,10 +120,10 @@ impl Engine {
         // A store on tokio's clock is inside the process, and ends with it.
         thread::delay_exit(delays_exit, has_releases && self.clock == Clock::Real);
         let lacks_driver = |route: &Route| {
-            !drivers.iter().any(|(driver, _)| driver.routes.contains(route))
+            !drivers.iter().any(|(driver, _)| driver.kind.routes().contains(route))
                 && table.schedule.next_timeout(*route, now).is_some()
         };
-        let has_left_overs = has_releases && LEFT_OVER.iter().any(lacks_driver);
+        let has_left_overs = has_releases && Kind::LeftOver.routes().iter().any(lacks_driver);
         if table.events.is_empty() && !has_left_overs {
             return;
         }
@@ -144,7 +138,7 @@ impl Engine {
             }
         }
         if has_left_overs && let Ok(runtime) = thread::runtime() {
-            self.driver_on(runtime, LEFT_OVER);
+            self.driver_on(runtime, Kind::LeftOver);
         }
     }
 
@@ -154,8 +148,8 @@ impl Engine {
         self.update(|state, now| state.table.let_go(lease.grant().key, why, route, now));
     }
 
-    /// Waits for the releases that are pending by now, on the lock `name` or on any, for the usual
-    /// time. Returns whether they have all ended.
+    /// Waits for the releases that are pending by now, on the lock `name` or on any, for at most
+    /// [`REQUEST_LIMIT`]. Returns whether they have all ended.
     pub(crate) async fn flush(self: &Arc<Self>, name: Option<&str>) -> bool {
         let mut keys = self.state.lock().table.releases(name);
         if let Some(driver) = keys.first().and_then(|_| self.driver().ok()) {
@@ -185,14 +179,15 @@ impl Engine {
         }
     }
 
-    fn driver_on(self: &Arc<Self>, runtime: &Handle, routes: &'static [Route]) -> Arc<Driver> {
+    fn driver_on(self: &Arc<Self>, runtime: &Handle, kind: Kind) -> Arc<Driver> {
         let mut state = self.state.lock();
-        let fits = |driver: &Driver| driver.routes == routes && driver.runtime.id() == runtime.id();
+        let fits = |driver: &Driver| driver.kind == kind && driver.runtime.id() == runtime.id();
         if let Some((driver, _)) = state.drivers.iter().find(|(driver, _)| fits(driver)) {
             return driver.clone();
         }
-        let backend = self.reopened.as_ref().filter(|_| routes != DIRECT).unwrap_or(&self.backend);
-        let driver = Arc::new(Driver::new(runtime, routes, backend));
+        let backend =
+            self.reopened.as_ref().filter(|_| kind != Kind::Direct).unwrap_or(&self.backend);
+        let driver = Arc::new(Driver::new(kind, runtime.clone(), backend.clone()));
         state.drivers.push((driver.clone(), None));
         drop(state);
         driver.start(self);

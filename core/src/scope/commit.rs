@@ -34,7 +34,7 @@ impl Scope {
         scopeguard::defer! {
             let mut state = self.0.state.lock();
             state.awaited_commits -= 1;
-            state.watcher.take().map(Waker::wake);
+            state.watcher.iter().for_each(Waker::wake_by_ref);
         }
         let task = tokio::spawn(async move {
             let output = commit.await;

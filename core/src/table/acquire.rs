@@ -15,7 +15,8 @@ use crate::deadline::{deadline, is_fresh};
 use crate::options::Terms;
 use crate::{Error, Lease, Result};
 
-/// How often a grant that arrives too old is refreshed before the backend counts as too slow.
+/// A grant that is too old to hand out, or in doubt, is first extended. That is a refresh. After this
+/// many, the backend counts as too slow.
 const MOST_REFRESHES: u32 = 5;
 
 /// How a caller asks for a lock, and until when. It lasts through all the tokens that the call uses.
@@ -139,7 +140,7 @@ impl Acquire {
         tries.due().filter(|due| due < limit)
     }
 
-    /// When [`poll`](Self::poll) has something to do.
+    /// When [`poll`](Self::poll) has something to do. A time that has passed means at once.
     pub(super) fn wake_at(&self) -> Instant {
         self.goal.cap(match self.step {
             Step::Waiting { asked: Some(asked), .. } if self.heard.grant.is_some() => asked,
@@ -213,15 +214,18 @@ impl Acquire {
         self.step = match (answer.as_ref().copied(), *refresh) {
             (Err(error), _) => {
                 if !error.is_transient() {
+                    // It gives up at once.
                     *limit = now;
                 } else if error.is_pause() && self.goal.waits() {
                     *limit = self.goal.limit(&self.terms, now);
                 }
                 return tries.fail(error, self.claim.token, now);
             }
+            // A refresh has succeeded, or else the grant is gone and it asks again.
             (Ok(Outcome::Yes), Some(fence)) => Step::Granted { fence, since: sent },
             (Ok(_), Some(_)) => Step::Waiting { until: now, asked: None },
             (Ok(Outcome::Granted(fence)), None) => Step::Granted { fence, since },
+            // A ticket's token has been swapped.
             (Ok(Outcome::Yes), None) => Step::Granted { fence: self.goal.fence, since },
             (Ok(Outcome::Queued { arrival, ask_again }), None) => {
                 if let Action::Enqueue(place) = &mut self.goal.action {
@@ -267,9 +271,7 @@ impl Acquire {
             }
             _ => self.needs_release.then_some(now)?,
         };
-        let mut release = Release::new(&self.claim, now, due, false, due);
-        release.depends_on_acquire = !self.needs_release;
-        Some(release)
+        Some(Release { depends_on_acquire: !self.needs_release, ..Release::new(&self.claim, due) })
     }
 
     fn ask(&self, refresh: Option<i64>, now: Instant) -> Step {

@@ -9,7 +9,7 @@ use super::Route;
 use super::acquire::{Acquire, Progress};
 use super::hold::Hold;
 use super::release::Release;
-use crate::backend::{Notice, Operation, Outcome};
+use crate::backend::{Notice, Operation, Outcome, REQUEST_LIMIT};
 use crate::lease::{End, OnDrop};
 use crate::{Lease, Result};
 
@@ -32,7 +32,7 @@ pub(super) enum State {
 }
 
 impl Entry {
-    /// When it has something to send, and on which route. If both are due, the later counts.
+    /// When it has something to send, and on which route. If both are due, the one that came due later is sent.
     pub(super) fn sends(&self) -> [Option<(Instant, Route)>; 2] {
         let on = |route, moment: Option<Instant>| moment.map(|moment| (moment, route));
         match (&self.state, self.pending_release()) {
@@ -60,7 +60,7 @@ impl Entry {
         release.map(|release| &release.claim.name)
     }
 
-    /// When a future that is waiting can go on.
+    /// When a future that is waiting can go on. A time that has passed means at once.
     pub(super) fn wake_at(&self) -> Option<Instant> {
         match (&self.state, &self.waker) {
             (State::Acquiring(acquire), Some(_)) => Some(acquire.wake_at()),
@@ -140,10 +140,15 @@ impl Entry {
         let (grant, (deadline, on_drop)) = (lease.grant(), lease.end(why, now));
         let min_hold_ends = match on_drop {
             OnDrop::Lapse if !is_awaited => return self.state = State::Gone,
-            OnDrop::Undo => now,
-            OnDrop::Release | OnDrop::Lapse => grant.min_hold_ends,
+            OnDrop::Undo => None,
+            OnDrop::Release | OnDrop::Lapse => Some(grant.min_hold_ends),
         };
-        let release = Release::new(&grant.claim, min_hold_ends, deadline, is_awaited, now);
+        let release = Release {
+            min_hold_ends,
+            deadline,
+            caller_waits_until: is_awaited.then(|| now + REQUEST_LIMIT),
+            ..Release::new(&grant.claim, now)
+        };
         (self.route, self.state) = (route, State::Releasing(Box::new(release)));
     }
 

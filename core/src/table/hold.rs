@@ -29,10 +29,14 @@ impl Hold {
     /// The renewal, unless the lease has ended. Another is due in case this one goes unanswered.
     pub(super) fn send(&mut self, route: Route, now: Instant) -> Option<Operation> {
         let Grant { claim, renewal, .. } = self.lease.grant();
-        self.renew_at = self.lease.prolong(now, now).map(|_| renewal.overdue_at(now));
-        let halfway = self.renew_at.map(|overdue| now + (overdue - now) / 2);
-        self.repeat_at = halfway.filter(|_| route == Route::Renewals);
-        self.renew_at.map(|_| Operation::new(claim.lasting(renewal.length(now)), Action::Extend))
+        (self.renew_at, self.repeat_at) = (None, None);
+        if self.lease.has_ended(now) {
+            return None;
+        }
+        let overdue = renewal.overdue_at(now);
+        self.renew_at = Some(overdue);
+        self.repeat_at = (route == Route::Renewals).then(|| now + (overdue - now) / 2);
+        Some(Operation::new(claim.lasting(renewal.length(now)), Action::Extend))
     }
 
     /// Takes the answer to a renewal for `asked`.
@@ -44,14 +48,17 @@ impl Hold {
         now: Instant,
     ) {
         let renewal = self.lease.grant().renewal;
-        self.repeat_at = self.repeat_at.filter(|_| answer.is_err()).map(|_| now);
+        let wants_repeat = self.repeat_at.take().is_some();
         match answer {
             Ok(Outcome::Yes) => {
                 let end = self.lease.prolong(deadline(sent, asked), now);
                 self.renew_at = end.and_then(|end| renewal.renew_at(end, now));
             }
             Ok(_) => self.revoke(now),
-            Err(_) => self.renew_at = Some(renewal.retry_at(now)),
+            Err(_) => {
+                (self.renew_at, self.repeat_at) =
+                    (Some(renewal.retry_at(now)), wants_repeat.then_some(now))
+            }
         }
     }
 

@@ -40,7 +40,7 @@ use crate::{Error, Lease, Result};
 /// The most operations in a batch, and the most timeouts in one call.
 const BATCH_LIMIT: usize = 128;
 
-/// Names an entry. Keys count up, and a token is its key in cipher.
+/// Names an entry. Keys count up, and a token is its key, encrypted.
 pub(crate) type Key = u64;
 
 pub(crate) struct Table {
@@ -80,7 +80,7 @@ impl Table {
             !self.unawaited.is_empty() && self.unawaited_on(name).any(|other| other < first_key);
         let acquire = Acquire::new(key, self.tokens.token(key), name, terms, goal, is_behind);
         let state = State::Acquiring(Box::new(acquire));
-        // A timer is only ever moved forward. This one is early enough for the whole of a short hold.
+        // Timers are only ever made earlier. Starting with this one saves a short hold from replacing it.
         let timer = goal.started + release::TAKE_OVER;
         self.schedule.timers.insert((timer, key));
         self.entries.insert(
@@ -110,7 +110,8 @@ impl Table {
             Progress::Pending => Poll::Pending,
             Progress::Ended(result) => Poll::Ready(result),
             Progress::StartAgain(request) => {
-                *key = self.acquire(&request.0, &request.1, request.2);
+                let (name, terms, goal) = *request;
+                *key = self.acquire(&name, &terms, goal);
                 self.poll_acquire(key, waker, now)
             }
         }

@@ -18,9 +18,9 @@ const TAKE_OVER_AWAITED: Duration = Duration::from_secs(1);
 
 pub(super) struct Release {
     pub(super) claim: Arc<Claim>,
-    min_hold_ends: Instant,
+    pub(super) min_hold_ends: Option<Instant>,
     /// The holder's deadline. One more lease after it, the lock has surely expired.
-    deadline: Instant,
+    pub(super) deadline: Instant,
     pub(super) tries: Tries,
     /// There is nothing to release, unless an acquire that is in flight leaves something.
     pub(super) depends_on_acquire: bool,
@@ -30,22 +30,18 @@ pub(super) struct Release {
 }
 
 impl Release {
-    /// One that is due at `at`.
-    pub(super) fn new(
-        claim: &Arc<Claim>,
-        min_hold_ends: Instant,
-        deadline: Instant,
-        is_awaited: bool,
-        at: Instant,
-    ) -> Self {
+    /// The release of a claim that has no guard and no caller.
+    pub(super) fn new(claim: &Arc<Claim>, due: Instant) -> Self {
+        let (min_hold_ends, depends_on_acquire, caller_waits_until, result) = Default::default();
+        let (claim, deadline, tries) = (claim.clone(), due, Tries::new(due));
         Self {
-            claim: claim.clone(),
+            claim,
             min_hold_ends,
             deadline,
-            tries: Tries::new(at),
-            depends_on_acquire: false,
-            caller_waits_until: is_awaited.then(|| at + REQUEST_LIMIT),
-            result: None,
+            tries,
+            depends_on_acquire,
+            caller_waits_until,
+            result,
         }
     }
 
@@ -63,7 +59,7 @@ impl Release {
 
     pub(super) fn send(&mut self, now: Instant) -> Operation {
         self.tries.send(now);
-        match whole_millis(self.min_hold_ends.saturating_duration_since(now)) {
+        match whole_millis(self.min_hold_ends.unwrap_or(now) - now) {
             Duration::ZERO => Operation::new(self.claim.clone(), Action::Release),
             rest => Operation::new(self.claim.lasting(rest), Action::HoldOn),
         }
@@ -91,6 +87,7 @@ impl Release {
             _ => return self.tries.at = self.tries.at.min(now),
         };
         self.result.get_or_insert(result);
+        // That wakes the caller.
         self.caller_waits_until = self.caller_waits_until.map(|_| now);
     }
 }

@@ -11,8 +11,8 @@ use super::entry::Entry;
 /// The most operations in flight on a route. More would only queue at the backend, where a renewal
 /// ages and a cancelled acquire cannot be taken back.
 const WINDOW: usize = 2048;
-/// A window that stays full for this long starts again, so that one server that hangs does not stop
-/// the operations for the others.
+/// If a full window gets no answer for this long, what is in flight stops counting. So one server that
+/// hangs does not stop the operations for the others.
 const WINDOW_PATIENCE: Duration = Duration::from_millis(250);
 
 /// A way to the backend. Each has a window of its own, so a crowd of waiters delays no renewal.

@@ -35,7 +35,7 @@ local codes = ARGV[1]
 local count = #codes
 local index_key = KEYS[count + 2]
 local replies = { false }
-local raises_count = ARGV[2 * count + 5]
+local raises_witness = ARGV[2 * count + 5]
 
 -- The server's time. It is read once, and only if needed. From group.lua on, `micros` is set.
 local micros
@@ -51,7 +51,7 @@ end
 local function draw_fence(floor)
   local fence_key, fence = KEYS[count + 1], now()
   local last = call('SET', fence_key, fence, 'KEEPTTL', 'GET')
-  raises_count = true
+  raises_witness = true
   if last and #last == #fence and last < fence and not (floor and floor > fence) then return fence end
 
   local number = math.max(fence, floor or 0, not last and 0 or last:find('^%d+$') and last + 1 or FENCE_LIMIT)
@@ -67,7 +67,7 @@ end
 
 -- Raises the witness's count if that is due, and returns the script's reply.
 local function finish()
-  if raises_count and KEYS[count + 4] then
+  if raises_witness and KEYS[count + 4] then
     local raised = redis.pcall('ZADD', KEYS[count + 4], 'XX', 'INCR', '1', ARGV[2 * count + 4])
     replies[count + 1] = raised and raised.err and { raised.err } or raised
   end

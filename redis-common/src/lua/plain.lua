@@ -6,11 +6,12 @@
 -- They share one read, one delete and one fence, so a whole cycle costs about one command. Fences
 -- need only rise for each lock, and as the delete comes last, no lock is granted twice here.
 --
--- Everything else is left without a reply, and so is all that follows it on the same lock. If that is
--- nothing, the script ends here. Lua allocates a script's functions anew on every call, so this file
--- defines none, and comes before records.lua.
+-- Everything else is left without a reply, and so is all that follows it on the same lock. If every
+-- operation has a reply, the script ends here. Lua allocates a script's functions anew on every call, so
+-- this file defines none, and comes before records.lua.
 
 do
+  -- `fence` is nil until it is needed, and false if none could be drawn.
   local left_over, values, freed, fence, fence_number
 
   for i = 1, count do

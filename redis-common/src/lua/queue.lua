@@ -35,7 +35,8 @@ end
 
 -- Hands the lock to those whose turn it is, dropping lapsed places on the way. If anything has
 -- changed, the next waiter is told when to ask again. Returns that waiter's arrival, and whether it
--- had to stop before all was done.
+-- had to stop before all was done. Returns nil if nobody waits, or if an exclusive holder has just got
+-- the lock, so that nobody can get in.
 local function hand_over(lock, changed)
   local key, steps = lock.key, 0
   while may_have_waiters[key] do
@@ -61,8 +62,8 @@ local function hand_over(lock, changed)
     remove_place(key .. '\255' .. record:sub(HEAD_SPAN), place)
     if left > 0 then
       local fence = draw_fence(floor ~= '0' and string.format('%016.0f', floor))
-      -- If the waiter's process is not listening, or needs replicas to confirm, the lock is only kept
-      -- for as long as its place would have been.
+      -- If the waiter's process is not listening, or needs replicas to confirm, the lock is only
+      -- OFFERED: it is reserved for as long as the place would have lasted, and the waiter must ask again.
       if not needs_replicas and (redis.pcall('PUBSUB', 'NUMSUB', 'tenure:' .. record:sub(CLIENT_SPAN))[2] or 0) > 0 then
         store(lock, record .. fence, limit, lease)
         tell(record, 'granted', attempt, fence, key)

@@ -1,5 +1,5 @@
--- How holders, places and the members of a group are stored. Other releases read and write the same
--- bytes, so a change here needs a new format version.
+-- How holders, places and the members of a group are stored. Other versions of tenure read and write
+-- the same bytes, so a change here needs a new format version.
 --
 -- Gives: with_state, parse_holder, build_place, parse_place, member_functions
 --

@@ -17,17 +17,17 @@ use super::pipeline::Pipeline;
 use super::session::Session;
 use super::{Node, replicas};
 use crate::Few;
-use crate::operation::{Effect, Operation};
+use crate::operation::{Effect, Encoded};
 use crate::transport::Reply;
 
 /// One for each operation, in order.
 type Replies = Few<Result<Reply>>;
 
 /// To the task that will send the next merged batch, until that has begun to.
-pub(super) type Outbox = Mutex<Option<mpsc::UnboundedSender<Waiting>>>;
+pub(super) type Outbox = Mutex<Option<mpsc::UnboundedSender<Posted>>>;
 
-pub(super) struct Waiting {
-    operations: Few<Operation>,
+pub(super) struct Posted {
+    operations: Few<Encoded>,
     since: Instant,
     caller: oneshot::Sender<Replies>,
 }
@@ -36,7 +36,7 @@ impl Node {
     /// `confirms` says that the operations may have to wait for replicas.
     pub(crate) async fn send(
         self: &Arc<Self>,
-        operations: Few<Operation>,
+        operations: Few<Encoded>,
         confirms: bool,
     ) -> Replies {
         let (count, since) = (operations.len(), Instant::now());
@@ -53,13 +53,13 @@ impl Node {
             _ => {}
         }
         let (caller, replies) = oneshot::channel();
-        self.post(Waiting { operations, since, caller }, confirms);
+        self.post(Posted { operations, since, caller }, confirms);
         replies.await.unwrap_or_else(
             |_| smallvec![Err(Error::unavailable("the connection was lost")); count],
         )
     }
 
-    fn post(self: &Arc<Self>, batch: Waiting, confirms: bool) {
+    fn post(self: &Arc<Self>, batch: Posted, confirms: bool) {
         let mut outbox = self.outboxes[usize::from(confirms)].lock();
         let open = outbox.take().filter(|open| !open.is_closed()).unwrap_or_else(|| {
             let (open, waiting) = mpsc::unbounded_channel();
@@ -70,7 +70,7 @@ impl Node {
     }
 
     /// Sends the batches whose callers still wait, as one.
-    async fn merge(self: Arc<Self>, mut waiting: mpsc::UnboundedReceiver<Waiting>, confirms: bool) {
+    async fn merge(self: Arc<Self>, mut waiting: mpsc::UnboundedReceiver<Posted>, confirms: bool) {
         let _turn = if confirms { Some(self.confirming.lock().await) } else { None };
         let session = self.next_session().await;
         if !confirms {
@@ -97,11 +97,11 @@ impl Node {
 }
 
 /// Sends one pipeline. Its callers have waited `since` then, and give up a fixed time after that.
-async fn exchange(session: &Session, operations: &[Operation], since: Instant) -> Replies {
+async fn exchange(session: &Session, operations: &[Encoded], since: Instant) -> Replies {
     let now = Instant::now();
     let refusal = session.refusal(now);
     let refusal =
-        |operation: &Operation| refusal.clone().filter(|_| operation.effect == Effect::Takes);
+        |operation: &Encoded| refusal.clone().filter(|_| operation.effect == Effect::Takes);
     let sent: Few<_> = operations.iter().filter(|operation| refusal(operation).is_none()).collect();
     session.note_sending(&sent);
     let (pipeline, commands) = Pipeline::new(session, &sent, since, now);

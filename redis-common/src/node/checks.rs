@@ -28,7 +28,8 @@ pub(super) async fn run(session: &Session) -> Result<Infallible> {
             context.trouble.notify_one();
         }
         // A backend and its reopened twin share a witness, so one check serves both.
-        let last_check = session.witness().map_or(last_health, |each| *each.last_check.lock());
+        let last_check =
+            session.server.witness().map_or(last_health, |each| *each.last_check.lock());
         let wants_health = session.was_used.swap(false, Ordering::Relaxed)
             || now >= last_check + pace && context.common.listeners.have_holders()
             || replicas.are_unsettled()
@@ -43,16 +44,16 @@ pub(super) async fn run(session: &Session) -> Result<Infallible> {
 }
 
 async fn check(session: &Session, wants_health: bool) -> Result<()> {
-    let question = session.question(Instant::now());
+    let snapshot = session.snapshot(Instant::now());
     let mut query = match session.unfit {
-        _ if !wants_health && question.is_some() => Vec::new(),
+        _ if !wants_health && snapshot.is_some() => Vec::new(),
         Some(_) => Health::full_query(),
         None => session.health.brief_query(),
     };
-    query.extend(question.iter().map(|question| session.check(question)));
+    query.extend(snapshot.iter().map(|snapshot| session.check_command(snapshot)));
     let mut replies = session.main.send(query).await?;
 
-    let answer = question.and_then(|question| Some((question, replies.pop()?)));
+    let answer = snapshot.and_then(|snapshot| Some((snapshot, replies.pop()?)));
     if !replies.is_empty() {
         let health = Health::read(&replies)?;
         health.check_primary()?;
@@ -60,11 +61,11 @@ async fn check(session: &Session, wants_health: bool) -> Result<()> {
         if session.unfit.is_some() && health.check_no_eviction().is_ok() {
             return Err(Error::unavailable("it no longer evicts keys, and can be used again"));
         }
-        replicas::see(session, &health)?;
+        replicas::apply_health(session, &health)?;
     }
     let (now, replicas) = (Instant::now(), *session.server.replicas.lock());
-    if let Some((question, reply)) = answer {
-        session.take_checked(&question, &reply, replicas.needed(now) == 0);
+    if let Some((snapshot, reply)) = answer {
+        session.handle_check(&snapshot, &reply, replicas.needed(now) == 0);
     }
     tell_holders(session, false);
     if replicas.want_new_connection(now) {
@@ -75,7 +76,7 @@ async fn check(session: &Session, wants_health: bool) -> Result<()> {
 
 /// Has holders confirm their locks, if the connection is new or the server has restarted or lost data.
 pub(super) fn tell_holders(session: &Session, is_reconnection: bool) {
-    if session.witness().is_some_and(|witness| witness.take_change()) || is_reconnection {
+    if session.server.witness().is_some_and(|witness| witness.take_change()) || is_reconnection {
         session.server.context.common.listeners.notify(Notice::Reconnected);
     }
 }

@@ -66,7 +66,7 @@ async fn serve(
         session.links().for_each(|link| link.connection.close());
     }
     let is_reconnection = session.server.has_connected.swap(true, Ordering::Relaxed);
-    replicas::see(&session, &session.health)?;
+    replicas::apply_health(&session, &session.health)?;
     status.send_replace(Some(Ok(session.clone())));
     checks::tell_holders(&session, is_reconnection);
     tokio::select! {

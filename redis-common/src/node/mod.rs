@@ -33,7 +33,7 @@ use crate::options::USUAL_GRACE;
 use crate::settings::Address;
 use crate::topology::ReplicaReport;
 use crate::transport::Task;
-use crate::witness::{Wait, Witness};
+use crate::witness::{Pause, Witness};
 
 /// The open session, or why the last attempt to open one failed.
 type Status = Option<Result<Arc<Session>>>;
@@ -58,6 +58,12 @@ pub(crate) struct Server {
     /// Operations are waiting for a session.
     is_wanted: Notify,
     has_connected: AtomicBool,
+}
+
+impl Server {
+    pub(crate) fn witness(&self) -> Option<Arc<Witness>> {
+        self.witness.lock().clone()
+    }
 }
 
 impl Node {
@@ -85,21 +91,17 @@ impl Node {
     /// Takes what the topology says of the primary now.
     pub(crate) fn update(&self, witness: Option<Arc<Witness>>, replicas: Option<ReplicaReport>) {
         *self.server.witness.lock() = witness;
-        self.server.replicas.lock().hear(replicas);
+        self.server.replicas.lock().set_report(replicas);
     }
 
-    pub(crate) fn witness(&self) -> Option<Arc<Witness>> {
-        self.server.witness.lock().clone()
-    }
-
-    /// When a short grace ends, or else now. Fails if it is unfit.
+    /// When it will grant locks, if it has just started and that is soon. Fails if it may evict keys.
     pub(crate) fn ready_at(&self) -> Result<Instant> {
         let now = Instant::now();
         let Some(session) = self.session() else { return Ok(now) };
-        match (&session.unfit, session.witness_wait(now)) {
+        match (&session.unfit, session.witness_pause(now)) {
             (Some(error), _) => Err(self.named(error.clone())),
             // The usual one can seem longer, as the server's clock is known only roughly.
-            (_, Some(Wait::Grace(left))) if left < 2 * USUAL_GRACE => Ok(now + left),
+            (_, Some(Pause::Grace(left))) if left < 2 * USUAL_GRACE => Ok(now + left),
             _ => Ok(now),
         }
     }
@@ -111,7 +113,7 @@ impl Node {
 
     /// Whether the server may just have lost its locks.
     pub(crate) fn is_in_doubt(&self) -> bool {
-        self.session().is_none_or(|session| session.wait(Instant::now()).is_some())
+        self.session().is_none_or(|session| session.pause(Instant::now()).is_some())
     }
 
     /// Whether its task is gone, with the runtime that it ran on or by [`retire`](Self::retire).
@@ -144,6 +146,6 @@ impl Node {
                 return outcome.map_err(Error::without_effect);
             }
         }
-        Err(Error::unavailable("the connection was lost").without_effect())
+        Err(Error::unavailable("the connection was lost"))
     }
 }

@@ -7,11 +7,11 @@ use tokio::time::Instant;
 
 use super::session::Session;
 use crate::Few;
-use crate::operation::{Effect, Operation};
+use crate::operation::{Effect, Encoded};
 use crate::script::{GRANTS_PAUSED, NEEDS_REPLICAS, NOT_SUBSCRIBED, SCRIPT};
 use crate::server_error::server_error;
 use crate::transport::{Command, Reply};
-use crate::witness::Question;
+use crate::witness::Snapshot;
 
 /// The most operations in one script call, which keeps the server busy for a few ms at worst.
 const CALL_LIMIT: usize = 128;
@@ -21,7 +21,7 @@ pub(super) struct Pipeline {
     /// For each command, how many operations it carries.
     calls: Few<usize>,
     /// The last command raises the witness's count, after its operations if it has any.
-    question: Option<Question>,
+    snapshot: Option<Snapshot>,
 }
 
 impl Pipeline {
@@ -29,7 +29,7 @@ impl Pipeline {
     /// grant nothing if they reach the server too long after `since`.
     pub(super) fn new(
         session: &Session,
-        operations: &[&Operation],
+        operations: &[&Encoded],
         since: Instant,
         now: Instant,
     ) -> (Self, Vec<Command>) {
@@ -37,35 +37,37 @@ impl Pipeline {
         // With replicas a release only offers the lock, and the next holder's own request is the grant.
         let may_hand_over = !session.has_replicas()
             && operations.iter().any(|each| each.effect == Effect::Releases);
-        // Where a restart cannot be told, renewals must not raise the count before others have seen it.
-        let asks = (may_grant || may_hand_over) && session.own_grace(now).is_none();
-        let question = asks.then(|| session.question(now)).flatten();
+        // If the server names no run, every new connection may follow a restart. Renewals must then not
+        // raise the witness before other processes have seen it.
+        let raises = (may_grant || may_hand_over) && session.own_grace(now).is_none();
+        let snapshot = raises.then(|| session.snapshot(now)).flatten();
 
         let (mut commands, mut calls) = (Vec::with_capacity(1), Few::new());
-        let go_together = |one: &&Operation, next: &&Operation| {
+        let go_together = |one: &&Encoded, next: &&Encoded| {
             (one.slot, one.resend) == (next.slot, next.resend) && !one.resend.alone
         };
         let runs = operations.chunk_by(go_together);
-        let mut batches = runs.flat_map(|run| run.chunks(CALL_LIMIT)).peekable();
-        let mut unasked = question.as_ref();
-        while let Some(batch) = batches.next() {
-            let Operation { slot, resend, .. } = *batch[0];
+        let mut chunks = runs.flat_map(|run| run.chunks(CALL_LIMIT)).peekable();
+        // The last script call raises the witness if that is in its slot. Otherwise a command follows.
+        let mut to_raise = snapshot.as_ref();
+        while let Some(chunk) = chunks.next() {
+            let Encoded { slot, resend, .. } = *chunk[0];
             if resend.asking {
                 commands.push(Command::new("ASKING", []));
                 calls.push(0);
             }
-            let can_ask = batches.peek().is_none() && !resend.alone && !resend.asking;
-            let asked = unasked.take_if(|question| can_ask && question.witness.slot == slot);
-            // A lone batch of releases knows for itself whether it has handed a lock over.
-            let must_raise = asked.is_some() && (may_grant || !commands.is_empty());
-            commands.push(script_call(session, batch, asked, must_raise, since, now));
-            calls.push(batch.len());
+            let can_raise = chunks.peek().is_none() && !resend.alone && !resend.asking;
+            let raised = to_raise.take_if(|snapshot| can_raise && snapshot.witness.slot == slot);
+            // A lone call of releases knows for itself whether it has handed a lock over.
+            let must_raise = raised.is_some() && (may_grant || !commands.is_empty());
+            commands.push(script_call(session, chunk, raised, must_raise, since, now));
+            calls.push(chunk.len());
         }
-        if let Some(question) = unasked {
-            commands.push(question.raise());
+        if let Some(snapshot) = to_raise {
+            commands.push(snapshot.raise_command());
             calls.push(0);
         }
-        (Self { calls, question }, commands)
+        (Self { calls, snapshot }, commands)
     }
 
     /// One result for each operation, in order. If a whole call was turned away, each of its operations
@@ -74,17 +76,17 @@ impl Pipeline {
     pub(super) fn read(
         self,
         session: &Session,
-        operations: &[&Operation],
+        operations: &[&Encoded],
         mut replies: Vec<Reply>,
         shortfall: Option<Error>,
     ) -> impl Iterator<Item = Result<Reply>> {
-        let objection = self.question.zip(self.calls.last()).and_then(|(question, &count)| {
+        let objection = self.snapshot.zip(self.calls.last()).and_then(|(snapshot, &count)| {
             let answer = match replies.get_mut(self.calls.len() - 1)? {
                 // Releases that handed nothing over have no answer, and need none.
                 Reply::Array(items) if count > 0 => items.drain(count.min(items.len())..).next()?,
                 reply => reply.clone(),
             };
-            session.take_raised(&question, &answer, shortfall.is_none()).err()
+            session.handle_raise(&snapshot, &answer, shortfall.is_none()).err()
         });
         let calls = self.calls.into_iter().zip(replies);
         let replies = calls.flat_map(|(count, reply)| match reply {
@@ -109,41 +111,41 @@ impl Pipeline {
 
 fn script_call(
     session: &Session,
-    batch: &[&Operation],
-    question: Option<&Question>,
+    chunk: &[&Encoded],
+    snapshot: Option<&Snapshot>,
     must_raise: bool,
     since: Instant,
     now: Instant,
 ) -> Command {
-    let (context, first) = (&session.server.context, batch[0]);
+    let (context, first) = (&session.server.context, chunk[0]);
     let helpers = (!first.resend.alone).then(|| context.keys.helpers(first.slot));
     let helpers = helpers.as_ref().map_or(&[][..], |helpers| &helpers[..]);
-    let witness = question.map(|question| &question.witness.key);
-    let takes = batch.iter().any(|each| each.effect.may_take());
+    let witness = snapshot.map(|snapshot| &snapshot.witness.key);
+    let takes = chunk.iter().any(|each| each.effect.may_take());
     let (name, script) =
         if first.resend.with_source { ("EVAL", &SCRIPT.source) } else { ("EVALSHA", &SCRIPT.sha1) };
 
-    let size = script.len() + 288 + batch.iter().map(|each| each.size() + 1).sum::<usize>();
-    let mut command = Command::with_capacity(name, 3 * batch.len() + 12, size);
+    let size = script.len() + 288 + chunk.iter().map(|each| each.size() + 1).sum::<usize>();
+    let mut command = Command::with_capacity(name, 3 * chunk.len() + 12, size);
     let mut number = itoa::Buffer::new();
     command.push(script.as_bytes());
-    command.push(number.format(batch.len() + helpers.len() + witness.iter().len()).as_bytes());
-    batch.iter().for_each(|each| command.push(each.key()));
+    command.push(number.format(chunk.len() + helpers.len() + witness.iter().len()).as_bytes());
+    chunk.iter().for_each(|each| command.push(each.key()));
     helpers.iter().chain(witness).for_each(|key| command.push(key));
-    command.push(batch.iter().map(|each| each.code));
+    command.push(chunk.iter().map(|each| each.code));
     command.push(if takes { number.format(session.not_after(since)).as_bytes() } else { b"" });
-    for each in batch {
+    for each in chunk {
         command.push(each.record());
         command.push(each.terms());
     }
     let flags = [
         (NEEDS_REPLICAS, session.has_replicas()),
         (NOT_SUBSCRIBED, !context.is_subscribed.load(Ordering::Relaxed)),
-        (GRANTS_PAUSED, session.unfit.is_some() || session.wait(now).is_some()),
+        (GRANTS_PAUSED, session.unfit.is_some() || session.pause(now).is_some()),
     ];
     command.push(flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag as u8)));
-    if let Some(question) = question {
-        command.push(question.state().as_bytes());
+    if let Some(snapshot) = snapshot {
+        command.push(snapshot.state().as_bytes());
         if must_raise {
             command.push(b"raise");
         }

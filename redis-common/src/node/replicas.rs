@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::session::Session;
 use crate::health::Health;
-use crate::operation::Operation;
+use crate::operation::Encoded;
 use crate::server_error::{Code, server_error};
 use crate::topology::ReplicaReport;
 use crate::transport::{Command, Reply};
@@ -34,7 +34,7 @@ const VOUCH_RENEWAL: Duration = Duration::from_millis(600);
 /// replies, and the shortfall: why they did not, if so.
 pub(super) async fn send(
     session: &Session,
-    operations: &[&Operation],
+    operations: &[&Encoded],
     mut commands: Vec<Command>,
     now: Instant,
 ) -> Result<(Vec<Reply>, Option<Error>)> {
@@ -72,9 +72,9 @@ pub(super) async fn send(
 }
 
 /// Takes what the primary says of its replicas. Fails if the session cannot serve them.
-pub(super) fn see(session: &Session, health: &Health) -> Result<()> {
+pub(super) fn apply_health(session: &Session, health: &Health) -> Result<()> {
     let (mut replicas, now) = (session.server.replicas.lock(), Instant::now());
-    let after = replicas.seeing(health, session.opened, now);
+    let after = replicas.with_health(health, session.opened, now);
     let before = mem::replace(&mut *replicas, after);
     drop(replicas);
     if after.needed(now) < before.needed(now) {
@@ -123,7 +123,7 @@ impl Replicas {
     }
 
     /// A majority is not asked each time, and its word runs out by itself.
-    pub(super) fn hear(&mut self, mut report: Option<ReplicaReport>) {
+    pub(super) fn set_report(&mut self, mut report: Option<ReplicaReport>) {
         if let Some((new, old)) = report.as_mut().zip(self.report) {
             new.vouched = new.vouched.or(old.vouched);
         }
@@ -133,7 +133,7 @@ impl Replicas {
     /// Takes what the primary says of itself. At a fixed address, a new connection vouches for it,
     /// since the name may lead to another server by now: `connected` is when that was opened.
     #[must_use]
-    pub(super) fn seeing(mut self, health: &Health, connected: Instant, now: Instant) -> Self {
+    pub(super) fn with_health(mut self, health: &Health, connected: Instant, now: Instant) -> Self {
         let live = if self.can_wait { health.live_replicas() } else { 0 };
         let vouched = self.report.map_or(Some(connected), |report| report.vouched);
         if live >= self.expected || vouched.is_some_and(|when| self.were_absent_at(when)) {
@@ -200,22 +200,22 @@ mod tests {
     #[test]
     fn at_a_fixed_address_the_number_falls_only_late_and_on_a_new_connection() {
         let (start, late) = (Instant::now(), Instant::now() + 2 * ABSENCE);
-        let replicas = Replicas::new(None, None).seeing(&with_live(2), start, start);
-        let replicas = replicas.seeing(&with_live(1), start, start);
+        let replicas = Replicas::new(None, None).with_health(&with_live(2), start, start);
+        let replicas = replicas.with_health(&with_live(1), start, start);
         let soon = start + ABSENCE / 2;
-        assert_eq!(replicas.seeing(&with_live(1), soon, soon).needed(soon), 2);
-        assert_eq!(replicas.seeing(&with_live(1), start, late).needed(late), 2);
+        assert_eq!(replicas.with_health(&with_live(1), soon, soon).needed(soon), 2);
+        assert_eq!(replicas.with_health(&with_live(1), start, late).needed(late), 2);
         assert!(replicas.want_new_connection(late));
-        assert_eq!(replicas.seeing(&with_live(1), late, late).needed(late), 1);
+        assert_eq!(replicas.with_health(&with_live(1), late, late).needed(late), 1);
     }
 
     #[test]
     fn a_known_replica_is_left_out_only_while_a_majority_vouches() {
         let start = Instant::now();
         let mut replicas = Replicas::new(None, report(2, 1, None));
-        replicas = replicas.seeing(&with_live(1), start, start);
+        replicas = replicas.with_health(&with_live(1), start, start);
         assert_eq!(replicas.needed(start), 2);
-        replicas.hear(report(2, 1, Some(start)));
+        replicas.set_report(report(2, 1, Some(start)));
         assert_eq!(replicas.needed(start), 1);
         assert!(!replicas.want_vouching(start) && replicas.want_vouching(start + VOUCH_RENEWAL));
         assert_eq!(replicas.needed(start + VOUCH_LIFETIME), 2);
@@ -225,8 +225,12 @@ mod tests {
     fn a_number_that_the_user_gave_never_changes() {
         let (start, late) = (Instant::now(), Instant::now() + ABSENCE);
         let mut replicas = Replicas::new(Some(1), report(2, 2, Some(late)));
-        replicas = replicas.seeing(&with_live(3), start, start).seeing(&with_live(0), start, start);
+        replicas = replicas.with_health(&with_live(3), start, start).with_health(
+            &with_live(0),
+            start,
+            start,
+        );
         assert!(!replicas.do_without_wait());
-        assert_eq!(replicas.seeing(&with_live(0), late, late).needed(late), 1);
+        assert_eq!(replicas.with_health(&with_live(0), late, late).needed(late), 1);
     }
 }

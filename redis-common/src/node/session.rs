@@ -14,12 +14,12 @@ use super::stall::{Link, SILENT_AFTER};
 use crate::Options;
 use crate::context::{CONNECT_LIMIT, within};
 use crate::health::Health;
-use crate::operation::{Effect, Operation};
+use crate::operation::{Effect, Encoded};
 use crate::options::invalid;
 use crate::server_error::Code;
 use crate::settings::Servers;
 use crate::transport::{Command, Reply, TransportError};
-use crate::witness::{Question, Wait, Witness};
+use crate::witness::{Pause, Snapshot};
 
 pub(super) struct Session {
     pub(super) server: Arc<Server>,
@@ -67,7 +67,7 @@ impl Session {
             if !context.common.has_warned.swap(true, Ordering::Relaxed) {
                 health.warn_of_unknowns(allows_eviction);
             }
-            let has_replicas = server.replicas.lock().seeing(&health, began, began).most() > 0;
+            let has_replicas = server.replicas.lock().with_health(&health, began, began).most() > 0;
             let mut session = Self {
                 server: server.clone(),
                 main: Link::new(main),
@@ -83,9 +83,9 @@ impl Session {
                 shortest_lease: watch::Sender::default(),
                 has_been_silent: AtomicBool::new(false),
             };
-            if let Some(question) = session.question(opened) {
-                for reply in session.main.send(vec![session.check(&question)]).await? {
-                    session.take_checked(&question, &reply, !session.has_replicas());
+            if let Some(snapshot) = session.snapshot(opened) {
+                for reply in session.main.send(vec![session.check_command(&snapshot)]).await? {
+                    session.handle_check(&snapshot, &reply, !session.has_replicas());
                 }
             }
             if session.has_replicas() {
@@ -112,7 +112,7 @@ impl Session {
         self.has_been_silent.load(Ordering::Relaxed) && self.main.silence(now) >= SILENT_AFTER
     }
 
-    pub(super) fn note_sending(&self, operations: &[&Operation]) {
+    pub(super) fn note_sending(&self, operations: &[&Encoded]) {
         self.was_used.store(true, Ordering::Relaxed);
         let leases = operations.iter().filter_map(|operation| match operation.effect {
             Effect::Renews(lease) => Some(lease),
@@ -127,9 +127,9 @@ impl Session {
 
     /// What to tell an acquire in place of sending it.
     pub(super) fn refusal(&self, now: Instant) -> Option<Error> {
-        let error = match (&self.unfit, self.wait(now)) {
+        let error = match (&self.unfit, self.pause(now)) {
             (Some(error), _) => error.clone(),
-            (None, Some(wait)) => wait.error(),
+            (None, Some(pause)) => pause.error(),
             // A redirect has led here, perhaps to a stale replica that has just taken over.
             (None, None) if self.server.witness.lock().is_none() => {
                 Error::unavailable("it is not yet known as a primary")
@@ -139,60 +139,57 @@ impl Session {
         Some(error.without_effect())
     }
 
-    pub(super) fn wait(&self, now: Instant) -> Option<Wait> {
-        self.witness_wait(now).or(self.own_grace(now))
+    /// Why the server must grant nothing now, if so.
+    pub(super) fn pause(&self, now: Instant) -> Option<Pause> {
+        self.witness_pause(now).or(self.own_grace(now))
     }
 
     /// A server that does not name its run may have restarted before any new connection.
-    pub(super) fn own_grace(&self, now: Instant) -> Option<Wait> {
+    pub(super) fn own_grace(&self, now: Instant) -> Option<Pause> {
         let ends = self.opened + self.options().restart_grace;
-        (now < ends && self.health.run_id().is_none()).then(|| Wait::Grace(ends - now))
+        (now < ends && self.health.run_id().is_none()).then(|| Pause::Grace(ends - now))
     }
 
-    pub(super) fn witness_wait(&self, now: Instant) -> Option<Wait> {
-        self.server.witness.lock().as_ref()?.wait(self.options(), self.server_time(now))
-    }
-
-    pub(super) fn witness(&self) -> Option<Arc<Witness>> {
-        self.server.witness.lock().clone()
+    pub(super) fn witness_pause(&self, now: Instant) -> Option<Pause> {
+        self.server.witness.lock().as_ref()?.pause(self.options(), self.server_time(now))
     }
 
     pub(super) fn awaits_witness(&self) -> bool {
-        !self.is_witnessed.load(Ordering::Relaxed) && self.witness().is_some()
+        !self.is_witnessed.load(Ordering::Relaxed) && self.server.witness().is_some()
     }
 
-    pub(super) fn question(&self, now: Instant) -> Option<Question> {
-        Some(self.witness()?.ask(self.server_time(now)))
+    pub(super) fn snapshot(&self, now: Instant) -> Option<Snapshot> {
+        Some(self.server.witness()?.snapshot(self.server_time(now)))
     }
 
     /// Fails if the grants that were sent with the raise do not count.
-    pub(super) fn take_raised(
+    pub(super) fn handle_raise(
         &self,
-        question: &Question,
+        snapshot: &Snapshot,
         reply: &Reply,
         is_confirmed: bool,
     ) -> Result<()> {
-        if self.is_redirect(reply) {
+        if self.note_redirect(reply) {
             return Ok(());
         }
-        question.take_raised(reply, is_confirmed, self.options())?;
-        if self.is_witnessed.load(Ordering::Relaxed) { Ok(()) } else { Err(Question::doubt()) }
+        snapshot.handle_raise(reply, is_confirmed, self.options())?;
+        if self.is_witnessed.load(Ordering::Relaxed) { Ok(()) } else { Err(Snapshot::doubt()) }
     }
 
-    pub(super) fn check(&self, question: &Question) -> Command {
+    pub(super) fn check_command(&self, snapshot: &Snapshot) -> Command {
         let is_first_call = !self.is_witnessed.load(Ordering::Relaxed);
-        question.check(self.options(), self.health.run_id(), is_first_call)
+        snapshot.check_command(self.options(), self.health.run_id(), is_first_call)
     }
 
     /// A check that fails is no reason to end the session: renewals and releases need no witness.
-    pub(super) fn take_checked(&self, question: &Question, reply: &Reply, is_confirmed: bool) {
-        if self.is_redirect(reply) {
+    pub(super) fn handle_check(&self, snapshot: &Snapshot, reply: &Reply, is_confirmed: bool) {
+        if self.note_redirect(reply) {
             return;
         }
-        match question.take_checked(reply, is_confirmed, self.options()) {
+        match snapshot.handle_check(reply, is_confirmed, self.options()) {
             Ok(()) => {
                 // If the clock has gone back, another first call mends the witness's times.
-                let is_ahead = question.witness.is_ahead_of(self.server_time(Instant::now()));
+                let is_ahead = snapshot.witness.is_ahead_of(self.server_time(Instant::now()));
                 self.is_witnessed.store(!is_ahead, Ordering::Relaxed);
             }
             Err(error) => {
@@ -201,8 +198,9 @@ impl Session {
         }
     }
 
-    /// A slot that moves is no sign of a loss. The primary gets another witness.
-    fn is_redirect(&self, reply: &Reply) -> bool {
+    /// Whether the witness has moved with its slot. That is no sign of a loss, and the topology is looked
+    /// at, to give the primary another witness.
+    fn note_redirect(&self, reply: &Reply) -> bool {
         let Reply::Error(error) = reply else { return false };
         let is_redirect = matches!(Code::of(error), Code::Redirect { .. });
         if is_redirect {

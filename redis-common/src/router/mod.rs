@@ -136,14 +136,15 @@ impl Router {
         let mut routes = self.routes.write();
         let mut former = mem::take(&mut routes.primaries);
         // Kept until their successors have taken over what is known of them.
-        let predecessors: Vec<_> = former.values().filter_map(|node| node.witness()).collect();
+        let predecessors: Vec<_> =
+            former.values().filter_map(|node| node.server.witness()).collect();
         let Context { keys, common, .. } = &*self.context;
         routes.slots.clear();
         routes.witness_slots.clear();
         for Primary { address, slots, replicas } in primaries {
             let slot = keys.witness_slot(&slots);
             routes.witness_slots.extend(slot);
-            let own = former.get(&address).and_then(|node| node.witness());
+            let own = former.get(&address).and_then(|node| node.server.witness());
             let adopt = |slot| common.witnesses.adopt(slot, keys.witness(slot), &address);
             let witness = own.filter(|own| Some(own.slot) == slot).or_else(|| slot.map(adopt));
 
