@@ -129,33 +129,38 @@ impl Client {
         self.run(jobs, on_reply).await;
     }
 
-    async fn run(&self, jobs: Few<Job<'_>>, on_reply: &OnReply<'_>) {
-        let start = if self.router.is_running() { Ok(()) } else { Box::pin(self.start()).await };
-        let mut groups = Few::new();
-        for job in jobs {
-            let index = job.index;
-            if let Err(error) = start.clone().and_then(|()| self.add(job, &mut groups)) {
-                on_reply(index, Err(error));
+    async fn run<'a>(&self, mut jobs: Few<Job<'a>>, on_reply: &OnReply<'_>) {
+        while !jobs.is_empty() {
+            let start =
+                if self.router.is_running() { Ok(()) } else { Box::pin(self.start()).await };
+            let mut groups = Few::new();
+            for job in jobs.drain(..) {
+                let index = job.index;
+                if let Err(error) = start.clone().and_then(|()| self.add(job, &mut groups)) {
+                    on_reply(index, Err(error));
+                }
             }
-        }
-        // The usual case of one group needs no allocation.
-        match groups.len() {
-            1 => self.run_group(groups.remove(0), on_reply).await,
-            _ => {
-                _ = join_all(
+            if groups.len() == 1 {
+                jobs = self.run_group(groups.remove(0), on_reply).await;
+            } else {
+                join_all(
                     groups
                         .into_iter()
-                        .map(|group| self.run_group(group, on_reply))
+                        .map(|group| self.run_apart(group, on_reply))
                         .collect::<Vec<_>>(),
                 )
-                .await
+                .await;
             }
         }
     }
 
-    /// Boxed, so that the compiler can tell that the recursion is `Send`.
-    fn run_again<'a>(&'a self, jobs: Few<Job<'a>>, on_reply: &'a OnReply<'a>) -> BoxFuture<'a, ()> {
-        Box::pin(self.run(jobs, on_reply))
+    /// Sees one of several groups through, so that a slow server holds up no other.
+    fn run_apart<'a, 'b: 'a>(
+        &'a self,
+        group: Group<'b>,
+        on_reply: &'a OnReply<'a>,
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(async move { self.run(self.run_group(group, on_reply).await, on_reply).await })
     }
 
     fn add<'a>(&self, mut job: Job<'a>, groups: &mut Few<Group<'a>>) -> Result<()> {
@@ -190,7 +195,8 @@ impl Client {
         Ok(())
     }
 
-    async fn run_group(&self, group: Group<'_>, on_reply: &OnReply<'_>) {
+    /// Returns the jobs that are to be sent again.
+    async fn run_group<'a>(&self, group: Group<'a>, on_reply: &OnReply<'_>) -> Few<Job<'a>> {
         let Group { node, confirms, jobs, operations } = group;
         let note_unanswered = |job: &Job<'_>| {
             if let (Request::Act(claim, _), true) = (job.request, job.request.effect().may_take()) {
@@ -210,9 +216,7 @@ impl Client {
                 None => again.push(job),
             }
         }
-        if !again.is_empty() {
-            self.run_again(again, on_reply).await;
-        }
+        again
     }
 
     /// The final reply, or `None` if the job has been changed and is to be sent again.

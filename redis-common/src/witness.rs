@@ -82,7 +82,7 @@ pub(crate) struct Snapshot {
 
 impl Witnesses {
     /// The witness of a primary that a backend has just found. It is held to what is known of its
-    /// predecessors, once they have counted a grant: until then, replicas may not even have the key.
+    /// predecessor, once that has counted a grant: until then, replicas may not even have the key.
     pub(crate) fn adopt(&self, slot: u16, key: Vec<u8>, primary: &Address) -> Arc<Witness> {
         let mut witnesses = self.0.lock();
         witnesses.retain(|_, witness| witness.strong_count() > 0);
@@ -90,12 +90,13 @@ impl Witnesses {
         let new =
             || Witness { slot, key, known: Mutex::default(), last_check: Instant::now().into() };
         let witness = witnesses.get(&place).and_then(Weak::upgrade).unwrap_or_else(|| new().into());
-        for other in witnesses.values().filter_map(Weak::upgrade).filter(|other| other.slot == slot)
-        {
-            let theirs = other.known.lock().clone();
-            let mut ours = witness.known.lock();
+        // The one that was checked last. Another may be that of a backend whose runtime has long ended.
+        let others = witnesses.iter().filter(|(other, _)| other.0 == slot && other.1 != *primary);
+        let others = others.filter_map(|(_, other)| other.upgrade());
+        if let Some(predecessor) = others.max_by_key(|other| *other.last_check.lock()) {
+            let (theirs, mut ours) = (predecessor.known.lock(), witness.known.lock());
             if theirs.count > ours.count {
-                *ours = theirs;
+                ours.clone_from(&theirs);
             }
         }
         witnesses.insert(place, Arc::downgrade(&witness));

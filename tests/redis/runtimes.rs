@@ -8,6 +8,8 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use tenure::ErrorKind::Unavailable;
+use tenure::fred::FredBackend;
+use tenure::redis_rs::RedisRsBackend;
 use tenure::{DistributedLock, Guard, Locks, Quorum};
 use tenure_testbed::{Proxy, RedisServer, wait_until};
 use tokio::runtime::{Builder, Runtime};
@@ -25,6 +27,8 @@ trials!(Together, both: [
     a_guard_that_is_dropped_just_before_its_runtime_goes_idle_is_released,
     a_release_that_outlives_its_runtime_in_an_outage_is_sent_when_the_server_is_back,
     close_is_unavailable_while_a_release_that_outlived_its_runtime_is_pending,
+    a_release_goes_back_to_its_runtime_if_the_librarys_thread_cannot_connect,
+    blocking_locks_work_while_the_runtime_that_started_a_lazy_backend_is_idle,
 ]);
 
 const LEASE: Duration = Duration::from_secs(3);
@@ -242,4 +246,38 @@ async fn close_is_unavailable_while_a_release_that_outlived_its_runtime_is_pendi
         assert_fails(current_thread().block_on(locks.close()), Unavailable, "release");
     })
     .await;
+}
+
+async fn a_release_goes_back_to_its_runtime_if_the_librarys_thread_cannot_connect(client: Client) {
+    let test = move || {
+        let (server, runtime) = (RedisServer::start(), current_thread());
+        let locks = runtime.block_on(client.connect(server.url()));
+        let mut admin = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
+        redis::cmd("CONFIG").arg(("SET", "maxclients", 1)).exec(&mut admin).unwrap();
+        let mut refusals = || {
+            let stats: redis::InfoDict = redis::cmd("INFO").query(&mut admin).unwrap();
+            stats.get::<u32>("rejected_connections").unwrap()
+        };
+        runtime.block_on(async {
+            drop(locks.lock("a").lease(HOUR).await.unwrap());
+            wait_until("the library's thread has tried for a while", || refusals() > 10);
+            assert_eq!(locks.inspect("a").await.unwrap(), None);
+        });
+    };
+    outside_runtimes("a full server", test).await.unwrap_or_else(|panic| resume_unwind(panic));
+}
+
+async fn blocking_locks_work_while_the_runtime_that_started_a_lazy_backend_is_idle(client: Client) {
+    let test = move || {
+        let (server, runtime) = (RedisServer::start(), current_thread());
+        let settings = server.url().parse().unwrap();
+        let locks = match client {
+            Client::RedisRs => Locks::new(RedisRsBackend::lazy(settings).unwrap()),
+            Client::Fred => Locks::new(FredBackend::lazy(settings).unwrap()),
+        };
+        let blocking = tenure::blocking::Locks::from(&locks);
+        runtime.block_on(cycle(&locks));
+        blocking.try_lock("a").acquire().unwrap().unwrap().release().unwrap();
+    };
+    outside_runtimes("a lazy backend", test).await.unwrap_or_else(|panic| resume_unwind(panic));
 }

@@ -32,9 +32,9 @@ pub(crate) struct Engine {
     pub(crate) backend: Arc<dyn DistributedLock>,
     /// The backend again, for use on the library's thread.
     reopened: Option<Arc<dyn DistributedLock>>,
-    /// The runtime that `backend` is connected on.
-    home: OnceLock<runtime::Id>,
-    /// The driver there, kept apart so that its callers find it without the mutex.
+    /// Where the `Locks` was made, if on a runtime.
+    made_on: Option<runtime::Id>,
+    /// Kept apart from the other drivers, so that its callers find it without the mutex.
     direct: OnceLock<Arc<Driver>>,
     pub(crate) capabilities: Capabilities,
     pub(crate) clock: Clock,
@@ -58,15 +58,15 @@ impl Engine {
     pub(crate) fn new(backend: Arc<dyn DistributedLock>, defaults: Defaults) -> Arc<Self> {
         let (capabilities, table) =
             (backend.capabilities(), Table::new(Tokens::new(Token::random())));
-        let (clock, home) =
-            (Clock::of(capabilities), backend.home_runtime().or_else(current_runtime));
-        let needs_reopening = clock == Clock::Real && !home.is_some_and(thread::has_runtime);
+        let (clock, made_on) = (Clock::of(capabilities), current_runtime());
+        let is_on_thread = backend.home_runtime().or(made_on).is_some_and(thread::has_runtime);
+        let needs_reopening = clock == Clock::Real && !is_on_thread;
         let state =
             State { table, drivers: Vec::new(), commits: 0, has_handles: true, delays_exit: false };
         let engine = Arc::new(Self {
             reopened: needs_reopening.then(|| backend.reopen()).flatten(),
             backend,
-            home: home.map(OnceLock::from).unwrap_or_default(),
+            made_on,
             direct: OnceLock::new(),
             capabilities,
             clock,
@@ -83,13 +83,17 @@ impl Engine {
             let message = "async locks need a tokio runtime; without one, use `tenure::blocking`";
             return Err(Error::new(ErrorKind::Unsupported, message));
         };
-        if let Some(direct) = self.direct.get().filter(|direct| direct.runtime.id() == here.id()) {
+        if let Some(direct) = self.direct_here() {
             return Ok(direct.clone());
         }
         let runtime = if self.reopened.is_some() { thread::runtime()? } else { &here };
         let background = self.driver_on(runtime, Kind::Background);
-        let direct = || self.direct.get_or_init(|| self.driver_on(&here, Kind::Direct)).clone();
-        Ok(if self.route() == Route::Direct { direct() } else { background })
+        // A backend that has not connected yet will do so on the runtime that first uses it.
+        let home = self.backend.home_runtime().or(self.made_on).unwrap_or(here.id());
+        if self.reopened.is_some() && home == here.id() && !thread::has_runtime(home) {
+            self.direct.get_or_init(|| self.driver_on(&here, Kind::Direct));
+        }
+        Ok(self.direct_here().cloned().unwrap_or(background))
     }
 
     /// Changes the state, and then does whatever that calls for.
@@ -171,12 +175,13 @@ impl Engine {
         if self.flush(None).await { Ok(()) } else { Err(Error::unavailable(message)) }
     }
 
-    /// The route for what begins on this thread.
+    fn direct_here(&self) -> Option<&Arc<Driver>> {
+        self.direct.get().filter(|direct| Some(direct.runtime.id()) == current_runtime())
+    }
+
+    /// The route for a release that begins on this thread.
     fn route(&self) -> Route {
-        match self.reopened.as_ref().and_then(|_| current_runtime()) {
-            Some(here) if here == *self.home.get_or_init(|| here) => Route::Direct,
-            _ => Route::Background,
-        }
+        self.direct_here().map_or(Route::Background, |direct| direct.route())
     }
 
     fn driver_on(self: &Arc<Self>, runtime: &Handle, kind: Kind) -> Arc<Driver> {

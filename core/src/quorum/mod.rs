@@ -104,7 +104,7 @@ impl Quorum {
         round: Option<Round>,
     ) -> impl Future<Output = Vote<i64>> + use<> {
         let (backend, backing) = (self.members[member].clone(), self.backing.clone());
-        let place = self.order.join(operation.claim.token, member);
+        let place = self.order.join(&operation, member);
         async move {
             let _turn = place.await;
             let outcome = within(REQUEST_LIMIT, operation.run(&*backend)).await?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::release::{Release, leaves_nothing};
-use super::tries::{Tries, retry_at};
+use super::tries::{ABANDONED, Tries, retry_at};
 use super::{Key, Route};
 use crate::backend::{
     Action, Claim, HEARTBEAT, Notice, Operation, Outcome, Place, REQUEST_LIMIT, Token,
@@ -153,13 +153,16 @@ impl Acquire {
     pub(super) fn poll(&mut self, now: Instant) -> Progress {
         while self.wake_at() <= now {
             self.step = match (&self.step, self.heard.grant) {
-                (&Step::Waiting { asked: Some(since), .. }, Some(fence)) => {
+                // Otherwise it asks, as the lock may have lapsed and been granted with another fence.
+                (&Step::Waiting { asked: Some(since), .. }, Some(fence))
+                    if self.can_hand_out(since, now) =>
+                {
                     Step::Granted { fence, since }
                 }
                 (Step::Waiting { .. }, _) => self.ask(None, now),
                 (&Step::Granted { fence, since }, _) => {
                     let (lease, end) = (self.terms.lease, deadline(since, self.terms.lease));
-                    if is_fresh(end, lease, now) && !self.heard.doubt {
+                    if self.can_hand_out(since, now) {
                         let lease = Lease::new(self.key, &self.claim, &self.terms, fence, end, now);
                         return Progress::Ended(Ok(Some(lease)));
                     } else if self.refreshes == MOST_REFRESHES {
@@ -170,11 +173,23 @@ impl Acquire {
                     self.refreshes += 1;
                     self.ask(Some(fence), now)
                 }
-                (Step::Asking { tries, limit, .. }, _) => {
+                (Step::Asking { tries, limit, refresh }, _) => {
                     // A request that the timeout cut short is no sign of an outage.
                     let was_silent = tries.is_in_flight && tries.at + HEARTBEAT <= *limit;
-                    let is_busy = self.goal.was_busy && tries.last_error.is_none() && !was_silent;
-                    return Progress::Ended(if is_busy { Ok(None) } else { Err(tries.error()) });
+                    let is_outage = tries.last_error.is_some() || was_silent;
+                    let has_time =
+                        self.goal.waits() && self.goal.deadline.is_none_or(|end| now < end);
+                    if is_outage || !has_time {
+                        let is_busy = self.goal.was_busy && !is_outage;
+                        return Progress::Ended(if is_busy {
+                            Ok(None)
+                        } else {
+                            Err(tries.error())
+                        });
+                    }
+                    // This process was too slow to send it in time.
+                    let (tries, refresh) = (tries.clone(), *refresh);
+                    Step::Asking { tries, limit: self.goal.limit(&self.terms, now), refresh }
                 }
                 (Step::Refused { tries_again: false, .. }, _) => return Progress::Ended(Ok(None)),
                 (Step::Refused { .. }, _) => {
@@ -263,15 +278,17 @@ impl Acquire {
     /// The release that it needs if it ends here, without a guard.
     ///
     /// That must not overtake a request in flight, or the lock would stay taken. So it is due only when
-    /// the request is answered, or a little after a driver that is not blocked would give up on it.
+    /// the request is answered, or abandoned.
     pub(super) fn undo(&self, now: Instant) -> Option<Release> {
         let due = match &self.step {
-            Step::Asking { tries, refresh: None, .. } if tries.is_in_flight => {
-                tries.at + REQUEST_LIMIT + HEARTBEAT
-            }
+            Step::Asking { tries, refresh: None, .. } if tries.is_in_flight => tries.at + ABANDONED,
             _ => self.needs_release.then_some(now)?,
         };
         Some(Release { depends_on_acquire: !self.needs_release, ..Release::new(&self.claim, due) })
+    }
+
+    fn can_hand_out(&self, since: Instant, now: Instant) -> bool {
+        !self.heard.doubt && is_fresh(deadline(since, self.terms.lease), self.terms.lease, now)
     }
 
     fn ask(&self, refresh: Option<i64>, now: Instant) -> Step {

@@ -42,8 +42,8 @@ impl Entry {
                 [on(Route::Renewals, hold.renew_at), on(Route::Direct, repeat)]
             }
             (_, Some(release)) => {
-                let take_over = (self.route == Route::Direct).then(|| release.take_over_at());
-                [on(self.route, release.tries.due()), on(Route::Background, take_over)]
+                let take_over = release.take_over_at(self.route);
+                [on(self.route, release.tries.due()), on(Route::Background, Some(take_over))]
             }
             (_, None) => [None, None],
         }
@@ -102,10 +102,7 @@ impl Entry {
         match &mut self.state {
             State::Acquiring(acquire) => acquire.send(now),
             State::Held(hold) => hold.send(route, now),
-            State::Releasing(release) => {
-                self.route = route;
-                Some(release.send(now))
-            }
+            State::Releasing(release) => Some(release.send(route, now)),
             State::Gone => None,
         }
     }

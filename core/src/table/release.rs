@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::tries::Tries;
+use super::Route;
+use super::tries::{ABANDONED, Tries};
 use crate::Result;
 use crate::backend::{Action, Claim, Operation, Outcome, REQUEST_LIMIT};
 use crate::deadline::whole_millis;
@@ -22,6 +23,8 @@ pub(super) struct Release {
     /// The holder's deadline. One more lease after it, the lock has surely expired.
     pub(super) deadline: Instant,
     pub(super) tries: Tries,
+    /// Its latest try.
+    pub(super) was_in_background: bool,
     /// There is nothing to release, unless an acquire that is in flight leaves something.
     pub(super) depends_on_acquire: bool,
     pub(super) caller_waits_until: Option<Instant>,
@@ -32,21 +35,28 @@ pub(super) struct Release {
 impl Release {
     /// The release of a claim that has no guard and no caller.
     pub(super) fn new(claim: &Arc<Claim>, due: Instant) -> Self {
-        let (min_hold_ends, depends_on_acquire, caller_waits_until, result) = Default::default();
+        let (min_hold_ends, was_in_background, depends_on_acquire, caller_waits_until, result) =
+            Default::default();
         let (claim, deadline, tries) = (claim.clone(), due, Tries::new(due));
         Self {
             claim,
             min_hold_ends,
             deadline,
             tries,
+            was_in_background,
             depends_on_acquire,
             caller_waits_until,
             result,
         }
     }
 
-    pub(super) fn take_over_at(&self) -> Instant {
-        self.tries.at + self.caller_waits_until.map_or(TAKE_OVER, |_| TAKE_OVER_AWAITED)
+    /// When the background route is to send it, unless `route` has finished with it. After a failure
+    /// there it is `route`'s turn again, since either connection may be the one that works.
+    pub(super) fn take_over_at(&self, route: Route) -> Instant {
+        let is_direct =
+            route == Route::Direct && !(self.tries.is_in_flight && self.was_in_background);
+        let patience = self.caller_waits_until.map_or(TAKE_OVER, |_| TAKE_OVER_AWAITED);
+        self.tries.at + if is_direct { patience } else { ABANDONED }
     }
 
     pub(super) fn poll(&self, now: Instant) -> Poll<Result<bool>> {
@@ -57,7 +67,8 @@ impl Release {
         }
     }
 
-    pub(super) fn send(&mut self, now: Instant) -> Operation {
+    pub(super) fn send(&mut self, route: Route, now: Instant) -> Operation {
+        self.was_in_background = route == Route::Background;
         self.tries.send(now);
         match whole_millis(self.min_hold_ends.unwrap_or(now) - now) {
             Duration::ZERO => Operation::new(self.claim.clone(), Action::Release),

@@ -1,11 +1,18 @@
 //! A request that is sent until it is answered.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use crate::Error;
-use crate::backend::Token;
+use crate::backend::{REQUEST_LIMIT, Token};
 use crate::deadline::backoff;
 
+/// A driver gives a call up after [`REQUEST_LIMIT`]. So one that is older than this is with a driver
+/// whose runtime is blocked or idle.
+pub(super) const ABANDONED: Duration = Duration::from_secs(REQUEST_LIMIT.as_secs() + 1);
+
+#[derive(Clone)]
 pub(super) struct Tries {
     /// When the current try is to be sent, or was.
     pub(super) at: Instant,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
-use super::{CLOSING_TIME, Happening, MILLISECOND, NAMES, SECOND, Time, World};
+use super::{CLOSING_TIME, Faults, Happening, MILLISECOND, NAMES, SECOND, Time, World};
 use crate::backend::Action;
 use crate::clock::Clock;
 use crate::lease::{End, OnDrop};
@@ -178,6 +178,9 @@ impl World {
             self.promises.left_to_lapse.push(lease.grant().claim.token);
         }
         self.update(process, |table, now| table.let_go(key, End::Released, route, now));
+        if self.faults != Faults::None && self.rng.u8(..50) == 0 {
+            self.processes[process].blocked_until = self.now + SECOND;
+        }
         let pause = self.rng.choice([0, 0, MILLISECOND, 100 * MILLISECOND]);
         self.go_on(caller, Doing::Nothing, pause);
         let is_idle = |other: &usize| matches!(self.callers[*other].doing, Doing::Nothing);

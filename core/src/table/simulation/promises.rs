@@ -36,11 +36,15 @@ impl World {
         let mut limits = Vec::new();
         for caller in &self.callers {
             let Doing::Holding(request, lease) = &caller.doing else { continue };
-            let now = self.processes[caller.process].clock(self.now);
-            if request.name == name && lease.held_at(now).is_ok() {
+            let process = &self.processes[caller.process];
+            if let (true, Ok(deadline)) =
+                (request.name == name, lease.held_at(process.clock(self.now)))
+            {
                 let token = lease.grant().claim.token;
-                let is_backed = self.store.holders(name, self.now).any(|each| each.token == token);
-                assert!(is_backed, "Told first: a guard is held, and the store has let it go");
+                let holder = self.store.holders(name, self.now).find(|each| each.token == token);
+                let is_backed =
+                    holder.is_some_and(|each| process.time_of(deadline) <= self.store.expiry(each));
+                assert!(is_backed, "Told first: a guard outlasts its lock in the store");
                 limits.push(request.terms.mode.limit() as usize);
             }
         }

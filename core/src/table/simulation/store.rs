@@ -61,6 +61,11 @@ impl Store {
         holders.filter(move |holder| holder.expires > self.drift.shows(time))
     }
 
+    /// The true time at which a holder's lease ends.
+    pub(super) fn expiry(&self, holder: &Holder) -> Time {
+        (holder.expires as f64 / self.drift.0) as Time
+    }
+
     /// The tokens that hold a lock or are queued for it.
     pub(super) fn tokens(&self, name: &str, time: Time) -> impl Iterator<Item = Token> {
         let holding = self.holders(name, time).filter(|each| each.standing == Standing::Holding);
