@@ -75,13 +75,15 @@ pub(super) async fn race(session: &Session, dialer: &mut Dialer) -> Session {
             }
             () = sleep_until(next_look) => (None, Instant::now()),
         };
+        // One reply since the stall was seen shows that the connection is only slow. That is also from
+        // when the stall counts, since this runtime may have been the one to stop.
+        let seen = stalled_since.unwrap_or(now);
+        let is_late =
+            |link: &Link, patience: Duration| link.silence(now) >= patience.max(now - seen);
         let patience = pace.max(2 * session.round_trip);
-        let confirming = session.confirming.as_ref();
-        let is_main_stalled = session.main.silence(now) >= patience;
-        let is_stalled = is_main_stalled
-            || confirming.is_some_and(|link| link.silence(now) >= patience + WAIT_LIMIT);
-        // It counts from when the stall was seen, since this runtime may have been the one to stop.
-        stalled_since = is_main_stalled.then(|| stalled_since.unwrap_or(now));
+        let is_stalled = is_late(&session.main, patience)
+            || session.confirming.as_ref().is_some_and(|link| is_late(link, patience + WAIT_LIMIT));
+        stalled_since = is_stalled.then_some(seen);
         let is_silent = stalled_since.is_some_and(|since| now >= since + SILENT_AFTER);
         session.has_been_silent.store(is_silent, Ordering::Relaxed);
         match successor {
