@@ -25,7 +25,7 @@ pub(super) struct Call {
 }
 
 /// The one call that a driver's task polls itself. Further calls get tasks of their own, which would
-/// cost a lone caller a quarter more time.
+/// cost a lone caller a sixth more time.
 pub(super) struct OwnCall {
     /// The task's.
     waker: Waker,
