@@ -35,8 +35,8 @@ pub(crate) fn can_commit(remaining: Duration, lease: Duration) -> bool {
 
 /// Rounds up to whole milliseconds.
 pub(crate) fn whole_millis(duration: Duration) -> Duration {
-    let millis = duration.as_nanos().div_ceil(TICK.as_nanos());
-    Duration::from_millis(millis.try_into().unwrap_or(u64::MAX))
+    let excess = Duration::from_nanos((duration.subsec_nanos() % 1_000_000).into());
+    if excess.is_zero() { duration } else { duration.saturating_add(TICK - excess) }
 }
 
 /// The pause before the next try, after `failures` in a row. `jitter` is in `0.0..1.0`.
@@ -49,7 +49,7 @@ pub(crate) fn backoff(failures: u32, jitter: f64) -> Duration {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Renewal {
     pub(crate) lease: Duration,
-    pub(crate) renews: bool,
+    pub(crate) no_renewal: bool,
     pub(crate) max_hold_ends: Option<Instant>,
 }
 
@@ -59,13 +59,13 @@ impl Renewal {
         let at_limit =
             self.max_hold_ends.is_some_and(|end| deadline + margin(self.lease) + TICK >= end);
         let spare = deadline.saturating_duration_since(now).saturating_sub(self.lease * 2 / 3);
-        (self.renews && !at_limit).then(|| now + spare)
+        (!self.no_renewal && !at_limit).then(|| now + spare)
     }
 
     /// The lease to ask for in a renewal that is sent at `now`.
     pub(crate) fn length(self, now: Instant) -> Duration {
         let allowed = match self.max_hold_ends {
-            _ if !self.renews => Duration::ZERO,
+            _ if self.no_renewal => Duration::ZERO,
             Some(end) => end.saturating_duration_since(now).min(self.lease),
             None => self.lease,
         };
@@ -115,7 +115,7 @@ mod tests {
         fn renewals_keep_the_lock_until_max_hold_and_stop(lease in leases(), times in 1.0..20.0) {
             let mut now = Instant::now();
             let end = now + lease.mul_f64(times);
-            let renewal = Renewal { lease, renews: true, max_hold_ends: Some(end) };
+            let renewal = Renewal { lease, no_renewal: false, max_hold_ends: Some(end) };
             let mut held_until = deadline(now, lease);
             let mut renewals = 0;
             while let Some(due) = renewal.renew_at(held_until, now) {
@@ -132,7 +132,7 @@ mod tests {
         #[test]
         fn confirming_a_lock_without_renewal_gains_no_time(lease in leases()) {
             let now = Instant::now();
-            let renewal = Renewal { lease, renews: false, max_hold_ends: None };
+            let renewal = Renewal { lease, no_renewal: true, max_hold_ends: None };
             prop_assert_eq!(renewal.renew_at(now + lease, now), None);
             prop_assert_eq!(deadline(now, renewal.length(now)), now);
         }

@@ -32,7 +32,9 @@ pub enum ErrorKind {
 /// The message names the lock and the cause, and never shows a password or a token. So that a report
 /// of the whole chain says nothing twice, the [`source`](std::error::Error::source) is the first cause
 /// that the message leaves out. [`get_ref`](Self::get_ref) has the client's own error.
-#[derive(Clone)]
+// `main` prints a returned error with `Debug`, so that reads as a sentence too.
+#[derive(Clone, derive_more::Debug)]
+#[debug("{:?}: {self}", self.kind())]
 pub struct Error(Box<Details>);
 
 #[derive(Clone)]
@@ -48,13 +50,14 @@ struct Details {
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
+        let (message, without_effect, is_pause) = (message.into(), false, false);
         Self(Box::new(Details {
             kind,
             name: None,
-            message: message.into(),
+            message,
             source: None,
-            without_effect: false,
-            is_pause: false,
+            without_effect,
+            is_pause,
         }))
     }
 
@@ -143,13 +146,6 @@ impl fmt::Display for Error {
             write!(f, "lock {name:?}: ")?;
         }
         f.write_str(&self.0.message)
-    }
-}
-
-// `main` prints a returned error with `Debug`, so that reads as a sentence too.
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {self}", self.0.kind)
     }
 }
 

@@ -1,6 +1,5 @@
 //! A held lock.
 
-use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
@@ -19,6 +18,8 @@ use crate::{Error, Lease, Locks, Result, Ticket, engine, observe};
 /// [`release`](Self::release) also waits for it, and says whether the lock was held to the end.
 ///
 /// `let _ = locks.lock(..).await?` drops the guard at once. Give it a name: `let _guard = ..`.
+#[derive(derive_more::Debug)]
+#[debug("Guard({lease:?})")]
 #[must_use = "the lock is released when its guard is dropped"]
 pub struct Guard {
     locks: Locks,
@@ -183,11 +184,5 @@ impl Drop for Guard {
         if self.lease.end_reason() != Some(End::Released) {
             self.locks.engine().let_go(&self.lease, End::Released);
         }
-    }
-}
-
-impl fmt::Debug for Guard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Guard").field(&self.lease).finish()
     }
 }

@@ -1,6 +1,5 @@
 //! A holder's knowledge of its grant.
 
-use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +19,8 @@ use crate::{Error, ErrorKind, Result, Ticket, observe};
 /// It answers from the holder's own clock, without asking the backend, and it errs on the safe
 /// side: it says that the lock is lost a little before anyone else can be let in. It does not keep
 /// the lock held; the [`Guard`](crate::Guard) or the [`Scope`](crate::Scope) does.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Lease {{ name: {:?}, fence: {}, remaining: {:?} }}", self.name(), self.fence(), self.remaining())]
 pub struct Lease(Arc<LeaseInner>);
 
 struct LeaseInner {
@@ -69,6 +69,22 @@ pub(crate) enum OnDrop {
     Undo,
     /// It is left to expire: a commit may be on its way, or a ticket.
     Lapse,
+}
+
+impl Grant {
+    pub(crate) fn new(
+        key: u64,
+        claim: &Arc<Claim>,
+        fence: i64,
+        terms: &Terms,
+        clock: Clock,
+        now: Instant,
+    ) -> Self {
+        let Terms { lease, no_renewal, min_hold, max_hold, .. } = *terms;
+        let renewal = Renewal { lease, no_renewal, max_hold_ends: max_hold.map(|most| now + most) };
+        let (claim, min_hold_ends) = (claim.clone(), now + min_hold);
+        Self { key, claim, fence, clock, granted_at: now, min_hold_ends, renewal }
+    }
 }
 
 impl End {
@@ -139,18 +155,7 @@ impl Lease {
         }
     }
 
-    pub(crate) fn new(
-        key: u64,
-        claim: &Arc<Claim>,
-        terms: &Terms,
-        fence: i64,
-        deadline: Instant,
-        now: Instant,
-    ) -> Self {
-        let Terms { clock, lease, renews, min_hold, max_hold, .. } = *terms;
-        let renewal = Renewal { lease, renews, max_hold_ends: max_hold.map(|most| now + most) };
-        let (claim, min_hold_ends) = (claim.clone(), now + min_hold);
-        let grant = Grant { key, claim, fence, clock, granted_at: now, min_hold_ends, renewal };
+    pub(crate) fn new(grant: Grant, deadline: Instant) -> Self {
         let on_drop = OnDrop::Release;
         let state = State { deadline, end: None, is_announced: false, ticketed: false, on_drop };
         Self(Arc::new(LeaseInner { grant, state: Mutex::new(state), ended: Notify::new() }))
@@ -230,15 +235,5 @@ impl Lease {
             state.end.get_or_insert(End::Expired);
         }
         state
-    }
-}
-
-impl fmt::Debug for Lease {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lease")
-            .field("name", &self.name())
-            .field("fence", &self.fence())
-            .field("remaining", &self.remaining())
-            .finish()
     }
 }

@@ -1,13 +1,12 @@
 //! The handle that applications hold.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Action, Capabilities, Capability, share};
 use crate::engine::{Engine, acquire};
-use crate::options::{Defaults, Options};
-use crate::request::{Request, Try, Wait, check};
+use crate::options::{Terms, check_name};
+use crate::request::{Request, Try, Wait};
 use crate::table::Goal;
 use crate::{DistributedLock, Error, ErrorKind, Guard, Result, Ticket};
 
@@ -32,7 +31,8 @@ use crate::{DistributedLock, Error, ErrorKind, Guard, Result, Ticket};
 /// guard.release().await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Locks({:?})", self.engine().defaults)]
 pub struct Locks(Arc<Owner>);
 
 /// Counts the users of an engine apart from its drivers, which end when they are gone.
@@ -40,19 +40,19 @@ struct Owner(Arc<Engine>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.update(|state, _| state.has_handles = false);
+        self.0.update(|state, now| state.table.close(now));
     }
 }
 
 impl Locks {
     /// Locks on `backend`, with a lease of 30 s and the label `host:pid` by default.
     pub fn new(backend: impl DistributedLock) -> Self {
-        Self::with_defaults(share(backend), Defaults::default())
+        Self::with_defaults(share(backend), Terms::usual())
     }
 
     /// Like [`new`](Self::new), with other defaults.
     pub fn builder(backend: impl DistributedLock) -> LocksBuilder {
-        LocksBuilder { backend: share(backend), defaults: Defaults::default() }
+        LocksBuilder { backend: share(backend), defaults: Terms::usual() }
     }
 
     /// Waits for a lock, to give a [`Guard`]. A name is 1 to 1,024 bytes of any UTF-8.
@@ -60,7 +60,7 @@ impl Locks {
     /// On a [fair](Capability::Fair) backend, waiters in all processes are served in order of
     /// arrival. [`Request`] has the options, the errors and what cancelling does.
     pub fn lock(&self, name: impl AsRef<str>) -> Request<Self, Wait> {
-        Request::wait(self.clone(), name.as_ref())
+        self.request(Wait { target: name.as_ref().into(), timeout: None })
     }
 
     /// Takes a lock if nobody holds it or is queued for it, and otherwise gives `None`.
@@ -68,7 +68,7 @@ impl Locks {
     /// A backend that cannot be reached is an error, never `None`. [`Request`] has the options, the
     /// errors and what cancelling does.
     pub fn try_lock(&self, name: impl AsRef<str>) -> Request<Self, Try> {
-        Request::try_once(self.clone(), name.as_ref())
+        self.request(Try { name: name.as_ref().into() })
     }
 
     /// Takes over the lock of a [`Ticket`], with its fence and options and a fresh lease.
@@ -83,9 +83,13 @@ impl Locks {
     /// Either the ticket is still good, or the lock is released.
     pub async fn resume(&self, ticket: Ticket) -> Result<Guard> {
         self.capabilities().require(Capability::HandOver)?;
-        let terms = check(self, &ticket.name, ticket.options())?;
-        let (action, now) = (Action::SwapToken(ticket.token), terms.clock.now());
-        let goal = Goal { action, fence: ticket.fence, ..Goal::new(None, now) };
+        let label = self.engine().defaults.label.clone();
+        let terms = self.check(&ticket.name, Terms { label, ..ticket.terms })?;
+        let goal = Goal {
+            action: Action::SwapToken(ticket.token),
+            fence: ticket.fence,
+            ..self.goal(None)
+        };
         acquire(self, &ticket.name, &terms, goal).await?.ok_or_else(|| {
             let message = "the ticket has been resumed before, or its lock has ended";
             Error::new(ErrorKind::Lost, message).on_lock(&ticket.name)
@@ -113,8 +117,22 @@ impl Locks {
         self.engine().close().await
     }
 
-    pub(crate) fn with_defaults(backend: Arc<dyn DistributedLock>, defaults: Defaults) -> Self {
+    pub(crate) fn with_defaults(backend: Arc<dyn DistributedLock>, defaults: Terms) -> Self {
         Self(Arc::new(Owner(Engine::new(backend, defaults))))
+    }
+
+    pub(crate) fn request<Kind>(&self, kind: Kind) -> Request<Self, Kind> {
+        Request { source: self.clone(), kind, terms: self.engine().defaults.clone() }
+    }
+
+    pub(crate) fn check(&self, name: &Arc<str>, terms: Terms) -> Result<Terms> {
+        check_name(name)?;
+        terms.check(self.capabilities()).map_err(|error| error.on_lock(name))
+    }
+
+    /// That of a request which begins now.
+    pub(crate) fn goal(&self, timeout: Option<Duration>) -> Goal {
+        Goal::new(timeout, self.engine().clock.now())
     }
 
     pub(crate) fn engine(&self) -> &Arc<Engine> {
@@ -122,18 +140,13 @@ impl Locks {
     }
 }
 
-impl fmt::Debug for Locks {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Defaults { lease, label } = &self.engine().defaults;
-        f.debug_struct("Locks").field("lease", lease).field("label", label).finish_non_exhaustive()
-    }
-}
-
 /// Sets the defaults of a [`Locks`]. Made by [`Locks::builder`].
+#[derive(derive_more::Debug)]
 #[must_use]
 pub struct LocksBuilder {
+    #[debug(skip)]
     backend: Arc<dyn DistributedLock>,
-    defaults: Defaults,
+    defaults: Terms,
 }
 
 impl LocksBuilder {
@@ -155,13 +168,6 @@ impl LocksBuilder {
     ///
     /// [`InvalidInput`](ErrorKind::InvalidInput) if a default is out of range.
     pub fn build(self) -> Result<Locks> {
-        Options::default().check(&self.defaults, Capabilities::NONE)?;
-        Ok(Locks::with_defaults(self.backend, self.defaults))
-    }
-}
-
-impl fmt::Debug for LocksBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LocksBuilder").field("defaults", &self.defaults).finish_non_exhaustive()
+        Ok(Locks::with_defaults(self.backend, self.defaults.check(Capabilities::NONE)?))
     }
 }

@@ -1,12 +1,11 @@
 //! With whom a lock may be held.
 
-use std::fmt;
-
 /// With whom a holder is willing to hold a lock.
 ///
 /// Every mode is a limit on the number of holders. A claim is admitted while there are fewer
 /// holders than its own limit and than the limit of each of them.
-#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, derive_more::Display, Eq, Hash, PartialEq)]
+#[display(rename_all = "lowercase")]
 pub enum Mode {
     /// With nobody.
     #[default]
@@ -14,6 +13,7 @@ pub enum Mode {
     /// With any number of others.
     Shared,
     /// As one of at most this many. One permit is [`Exclusive`](Self::Exclusive).
+    #[display("{_0} permits")]
     Permits(u32),
 }
 
@@ -33,16 +33,6 @@ impl Mode {
             Self::Exclusive => 1,
             Self::Shared => u32::MAX,
             Self::Permits(permits) => permits,
-        }
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exclusive => f.write_str("exclusive"),
-            Self::Shared => f.write_str("shared"),
-            Self::Permits(permits) => write!(f, "{permits} permits"),
         }
     }
 }

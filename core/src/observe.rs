@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tracing::{Level, Span, debug, debug_span, info, warn};
 
+use crate::backend::{Action, Operation, Outcome};
 use crate::engine::Driver;
 use crate::lease::{End, Grant};
 use crate::{Error, Guard, LockState, Result};
@@ -24,19 +25,14 @@ pub(crate) fn hold_span(grant: &Grant) -> Span {
 pub(crate) fn waited(name: &str, waited: impl Fn() -> Duration, result: &Result<Option<Guard>>) {
     match result {
         Ok(Some(guard)) => {
-            let fence = guard.fence();
-            debug!(target: "tenure", lock = ?name, fence, waited = ?waited(), "acquired");
-            time("tenure_wait_seconds", "acquired", waited);
+            debug!(target: "tenure", lock = ?name, fence = guard.fence(), waited = ?waited(), "acquired")
         }
-        Ok(None) => {
-            debug!(target: "tenure", lock = ?name, waited = ?waited(), "busy");
-            time("tenure_wait_seconds", "busy", waited);
-        }
-        Err(error) => {
-            failed("acquire", name, error);
-            time("tenure_wait_seconds", "failed", waited);
-        }
+        Ok(None) => debug!(target: "tenure", lock = ?name, waited = ?waited(), "busy"),
+        Err(error) => failed("acquire", name, error),
     }
+    let outcome =
+        result.as_ref().map_or("failed", |guard| guard.as_ref().map_or("busy", |_| "acquired"));
+    time("tenure_wait_seconds", outcome, waited);
 }
 
 pub(crate) fn ended(grant: &Grant, why: End) {
@@ -58,7 +54,16 @@ pub(crate) fn lost(grant: &Grant, why: End) {
     count("tenure_losses_total", "cause", if why == End::Expired { "expired" } else { "revoked" });
 }
 
-pub(crate) fn failed(operation: &'static str, name: &str, error: &Error) {
+/// An acquire's failures are reported once, when it has [`waited`].
+pub(crate) fn answered(Operation { claim, action, .. }: &Operation, answer: &Result<Outcome>) {
+    match (answer, action) {
+        (Err(error), Action::Extend) => failed("renew", &claim.name, error),
+        (Err(error), Action::Release | Action::HoldOn) => failed("release", &claim.name, error),
+        _ => {}
+    }
+}
+
+fn failed(operation: &'static str, name: &str, error: &Error) {
     if error.is_transient() {
         contained(|| {
             debug!(target: "tenure", lock = ?name, operation, %error, "failed");

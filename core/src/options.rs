@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Capabilities, Capability};
-use crate::clock::Clock;
 use crate::deadline::whole_millis;
 use crate::{Error, Mode, Result};
 
@@ -13,49 +12,28 @@ const MAX_LABEL_BYTES: usize = 256;
 pub(crate) const MIN_LEASE: Duration = Duration::from_millis(10);
 const MAX_LEASE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-/// What a request was told, unchecked.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Options {
-    pub(crate) lease: Option<Duration>,
+/// How a lock is to be held. A request starts from those of its `Locks`.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub(crate) struct Terms {
+    pub(crate) lease: Duration,
     pub(crate) no_renewal: bool,
     pub(crate) min_hold: Duration,
     pub(crate) max_hold: Option<Duration>,
     pub(crate) mode: Mode,
-    pub(crate) label: Option<Arc<str>>,
-}
-
-/// What a `Locks` fills in where a request is silent.
-#[derive(Clone, Debug)]
-pub(crate) struct Defaults {
-    pub(crate) lease: Duration,
     pub(crate) label: Arc<str>,
 }
 
-/// The checked terms of a request, in whole milliseconds.
-#[derive(Clone, Debug)]
-pub(crate) struct Terms {
-    /// What the lease is counted on.
-    pub(crate) clock: Clock,
-    /// No longer than `max_hold`.
-    pub(crate) lease: Duration,
-    pub(crate) renews: bool,
-    pub(crate) min_hold: Duration,
-    pub(crate) max_hold: Option<Duration>,
-    pub(crate) mode: Mode,
-    pub(crate) label: Arc<str>,
-}
-
-impl Default for Defaults {
-    fn default() -> Self {
+impl Terms {
+    /// What a `Locks` has unless it is told otherwise.
+    pub(crate) fn usual() -> Self {
         let host = gethostname::gethostname();
         let label = format!("{:.60}:{}", host.to_string_lossy(), std::process::id());
-        Self { lease: Duration::from_secs(30), label: label.into() }
+        Self { lease: Duration::from_secs(30), label: label.into(), ..Self::default() }
     }
-}
 
-impl Options {
-    pub(crate) fn check(self, defaults: &Defaults, capabilities: Capabilities) -> Result<Terms> {
-        let lease = check_lease("lease", self.lease.unwrap_or(defaults.lease))?;
+    /// The same in whole milliseconds, with a lease that is no longer than `max_hold`.
+    pub(crate) fn check(self, capabilities: Capabilities) -> Result<Self> {
+        let lease = check_lease("lease", self.lease)?;
         let max_hold = self.max_hold.map(|limit| check_lease("max_hold", limit)).transpose()?;
         let min_hold = whole_millis(self.min_hold);
         let longest = max_hold.unwrap_or(MAX_LEASE);
@@ -72,17 +50,8 @@ impl Options {
             Mode::Permits(0) => return Err(Error::invalid("permits must be at least 1")),
             Mode::Permits(_) => capabilities.require(Capability::Permits)?,
         }
-        let label = self.label.unwrap_or_else(|| defaults.label.clone());
-        check_length("label", &label, MAX_LABEL_BYTES)?;
-        Ok(Terms {
-            clock: Clock::of(capabilities),
-            lease: lease.min(longest),
-            renews: !self.no_renewal,
-            min_hold,
-            max_hold,
-            mode: self.mode,
-            label,
-        })
+        check_length("label", &self.label, MAX_LABEL_BYTES)?;
+        Ok(Self { lease: lease.min(longest), min_hold, max_hold, ..self })
     }
 }
 

@@ -6,8 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use crate::engine::acquire;
-use crate::options::{Options, Terms, check_name};
-use crate::table::Goal;
+use crate::options::Terms;
 use crate::{Error, Guard, Lease, Locks, Mode, Result};
 
 /// A lock that is about to be asked for. Set its options, then `.await` it.
@@ -34,7 +33,7 @@ use crate::{Error, Guard, Lease, Locks, Mode, Result};
 pub struct Request<Source, Kind> {
     pub(crate) source: Source,
     pub(crate) kind: Kind,
-    pub(crate) options: Options,
+    pub(crate) terms: Terms,
 }
 
 /// The kind of [`Request`] that waits its turn: for one name, or with [`Names`] for several.
@@ -59,13 +58,13 @@ impl<Source, Kind> Request<Source, Kind> {
     ///
     /// It is renewed each time a third has passed, so it does not limit the work.
     pub fn lease(mut self, lease: Duration) -> Self {
-        self.options.lease = Some(lease);
+        self.terms.lease = lease;
         self
     }
 
     /// Lets the lock end with its first lease, unless [`Guard::extend`] is called.
     pub fn no_renewal(mut self) -> Self {
-        self.options.no_renewal = true;
+        self.terms.no_renewal = true;
         self
     }
 
@@ -73,7 +72,7 @@ impl<Source, Kind> Request<Source, Kind> {
     /// keep it for ever. The holder is told first. From 10 ms to 30 days. The time that a
     /// [`Ticket`](crate::Ticket) spends on its way is not counted.
     pub fn max_hold(mut self, most: Duration) -> Self {
-        self.options.max_hold = Some(most);
+        self.terms.max_hold = Some(most);
         self
     }
 
@@ -83,7 +82,7 @@ impl<Source, Kind> Request<Source, Kind> {
     /// This is what makes a scheduled job run once: workers whose clocks are late still find the
     /// lock taken, even if the job took a millisecond.
     pub fn min_hold(mut self, least: Duration) -> Self {
-        self.options.min_hold = least;
+        self.terms.min_hold = least;
         self
     }
 
@@ -91,7 +90,7 @@ impl<Source, Kind> Request<Source, Kind> {
     ///
     /// All modes wait in one queue, so readers that arrive after a writer go in after it.
     pub fn shared(mut self) -> Self {
-        self.options.mode = Mode::Shared;
+        self.terms.mode = Mode::Shared;
         self
     }
 
@@ -100,18 +99,22 @@ impl<Source, Kind> Request<Source, Kind> {
     /// Callers may disagree on the number, as during a deploy: each is admitted only below its own
     /// and that of every present holder.
     pub fn permits(mut self, permits: u32) -> Self {
-        self.options.mode = Mode::from_limit(permits);
+        self.terms.mode = Mode::from_limit(permits);
         self
     }
 
     /// What [`Locks::inspect`] shows for this holder: up to 256 bytes, by default `host:pid`.
     pub fn label(mut self, label: impl AsRef<str>) -> Self {
-        self.options.label = Some(label.as_ref().into());
+        self.terms.label = label.as_ref().into();
         self
     }
 
-    fn new(source: Source, kind: Kind) -> Self {
-        Self { source, kind, options: Options::default() }
+    /// The same request, made through what `change` gives.
+    pub(crate) fn with_source<Other>(
+        self,
+        change: impl FnOnce(Source) -> Other,
+    ) -> Request<Other, Kind> {
+        Request { source: change(self.source), kind: self.kind, terms: self.terms }
     }
 }
 
@@ -123,27 +126,6 @@ impl<Source, Target> Request<Source, Wait<Target>> {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.kind.timeout = Some(timeout);
         self
-    }
-}
-
-impl<Source> Request<Source, Wait> {
-    pub(crate) fn wait(source: Source, name: &str) -> Self {
-        Self::new(source, Wait { target: name.into(), timeout: None })
-    }
-}
-
-impl<Source> Request<Source, Wait<Names>> {
-    pub(crate) fn wait_all(source: Source, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let mut names: Vec<Arc<str>> = names.into_iter().map(|name| name.as_ref().into()).collect();
-        names.sort_unstable();
-        names.dedup();
-        Self::new(source, Wait { target: Names(names), timeout: None })
-    }
-}
-
-impl<Source> Request<Source, Try> {
-    pub(crate) fn try_once(source: Source, name: &str) -> Self {
-        Self::new(source, Try { name: name.into() })
     }
 }
 
@@ -192,10 +174,9 @@ impl IntoFuture for Request<Locks, Wait> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { source: locks, kind: Wait { target: name, timeout }, options } = self;
+        let Self { source: locks, kind: Wait { target: name, timeout }, terms } = self;
         Box::pin(async move {
-            let terms = check(&locks, &name, options)?;
-            let goal = Goal::new(timeout, terms.clock.now());
+            let (terms, goal) = (locks.check(&name, terms)?, locks.goal(timeout));
             acquire(&locks, &name, &terms, goal).await?.ok_or_else(|| Error::timed_out(&name))
         })
     }
@@ -206,17 +187,10 @@ impl IntoFuture for Request<Locks, Try> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { source: locks, kind: Try { name }, options } = self;
+        let Self { source: locks, kind: Try { name }, terms } = self;
         Box::pin(async move {
-            let terms = check(&locks, &name, options)?;
-            acquire(&locks, &name, &terms, Goal::new(Some(Duration::ZERO), terms.clock.now())).await
+            acquire(&locks, &name, &locks.check(&name, terms)?, locks.goal(Some(Duration::ZERO)))
+                .await
         })
     }
-}
-
-pub(crate) fn check(locks: &Locks, name: &Arc<str>, options: Options) -> Result<Terms> {
-    check_name(name)?;
-    options
-        .check(&locks.engine().defaults, locks.capabilities())
-        .map_err(|error| error.on_lock(name))
 }

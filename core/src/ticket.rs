@@ -1,6 +1,5 @@
 //! A held lock as text.
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +9,9 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use crc::{CRC_32_ISO_HDLC, Crc};
 
 use crate::backend::Token;
-use crate::deadline::whole_millis;
+use crate::deadline::{Renewal, whole_millis};
 use crate::lease::Grant;
-use crate::options::{MIN_LEASE, Options, check_name};
+use crate::options::{MIN_LEASE, Terms, check_name};
 use crate::{Error, Mode, Result};
 
 /// Names the format. A later one gets another number, and this one is still read.
@@ -34,17 +33,15 @@ const CHECKSUM: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
 /// let guard = locks.resume(text.parse()?).await?;
 /// # guard.release().await }
 /// ```
-#[derive(Clone, Eq, PartialEq)]
+#[derive(Clone, derive_more::Debug, derive_more::Display, Eq, PartialEq)]
+#[debug("Ticket {{ name: {name:?}, .. }}")]
+#[display("{FORMAT}{}", URL_SAFE_NO_PAD.encode(self.encode()))]
 pub struct Ticket {
     pub(crate) name: Arc<str>,
     pub(crate) token: Token,
     pub(crate) fence: i64,
-    mode: Mode,
-    renews: bool,
-    lease: Duration,
-    /// What was left of each when the ticket was made.
-    min_hold: Duration,
-    max_hold: Option<Duration>,
+    /// With what was left of `min_hold` and `max_hold` when it was made, and no label.
+    pub(crate) terms: Terms,
 }
 
 impl Ticket {
@@ -54,29 +51,12 @@ impl Ticket {
     }
 
     pub(crate) fn new(grant: &Grant) -> Self {
+        let (claim, Renewal { lease, no_renewal, max_hold_ends }) = (&grant.claim, grant.renewal);
         let left = |end| whole_millis(grant.clock.until(end));
-        let min_hold = left(grant.min_hold_ends);
-        Self {
-            name: grant.claim.name.clone(),
-            token: grant.claim.token,
-            fence: grant.fence,
-            mode: grant.claim.mode,
-            renews: grant.renewal.renews,
-            lease: grant.renewal.lease,
-            min_hold,
-            max_hold: grant.renewal.max_hold_ends.map(|end| left(end).max(min_hold).max(MIN_LEASE)),
-        }
-    }
-
-    pub(crate) fn options(&self) -> Options {
-        Options {
-            lease: Some(self.lease),
-            no_renewal: !self.renews,
-            min_hold: self.min_hold,
-            max_hold: self.max_hold,
-            mode: self.mode,
-            label: None,
-        }
+        let (min_hold, mode) = (left(grant.min_hold_ends), claim.mode);
+        let max_hold = max_hold_ends.map(|end| left(end).max(min_hold).max(MIN_LEASE));
+        let terms = Terms { lease, no_renewal, min_hold, max_hold, mode, label: Arc::default() };
+        Self { name: claim.name.clone(), token: claim.token, fence: grant.fence, terms }
     }
 
     /// Big-endian fields, then the name, then a checksum of both.
@@ -85,11 +65,11 @@ impl Ticket {
         let mut bytes = [
             &self.token.to_bits().to_be_bytes()[..],
             &self.fence.to_be_bytes(),
-            &self.mode.limit().to_be_bytes(),
-            &[self.renews.into()],
-            &millis(self.lease),
-            &millis(self.min_hold),
-            &millis(self.max_hold.unwrap_or_default()),
+            &self.terms.mode.limit().to_be_bytes(),
+            &[u8::from(!self.terms.no_renewal)],
+            &millis(self.terms.lease),
+            &millis(self.terms.min_hold),
+            &millis(self.terms.max_hold.unwrap_or_default()),
             self.name.as_bytes(),
         ]
         .concat();
@@ -107,22 +87,18 @@ impl Ticket {
         if CHECKSUM.checksum(rest) != u32::from_be_bytes(*checksum) {
             return None;
         }
-        Some(Self {
-            token: Token::from_bits(u128::from_be_bytes(take(&mut rest)?)),
-            fence: i64::from_be_bytes(take(&mut rest)?),
+        let token = Token::from_bits(u128::from_be_bytes(take(&mut rest)?));
+        let fence = i64::from_be_bytes(take(&mut rest)?);
+        let terms = Terms {
             mode: Mode::from_limit(u32::from_be_bytes(take(&mut rest)?)),
-            renews: take(&mut rest)? == [1],
+            no_renewal: take(&mut rest)? != [1],
             lease: millis(take(&mut rest)?),
             min_hold: millis(take(&mut rest)?),
             max_hold: Some(millis(take(&mut rest)?)).filter(|most| !most.is_zero()),
-            name: str::from_utf8(rest).ok().filter(|name| check_name(name).is_ok())?.into(),
-        })
-    }
-}
-
-impl fmt::Display for Ticket {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{FORMAT}{}", URL_SAFE_NO_PAD.encode(self.encode()))
+            label: Arc::default(),
+        };
+        let name = str::from_utf8(rest).ok().filter(|name| check_name(name).is_ok())?.into();
+        Some(Self { name, token, fence, terms })
     }
 }
 
@@ -135,11 +111,5 @@ impl FromStr for Ticket {
         };
         let ticket = URL_SAFE_NO_PAD.decode(encoded).ok().and_then(|bytes| Self::decode(&bytes));
         ticket.ok_or_else(|| Error::invalid("the ticket is damaged or cut short"))
-    }
-}
-
-impl fmt::Debug for Ticket {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ticket").field("name", &self.name).finish_non_exhaustive()
     }
 }

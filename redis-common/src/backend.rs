@@ -1,6 +1,5 @@
 //! The backend itself: each call of the trait as a request to the script.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -14,7 +13,7 @@ use tokio::runtime;
 
 use crate::client::Client;
 use crate::context::{Common, Context};
-use crate::operation::{Request, read_report, read_turn, read_yes};
+use crate::operation::{Request, read_report, read_turn};
 use crate::settings::Settings;
 use crate::transport::{Command, Reply, Transport};
 use crate::{Options, ServerReport, survey};
@@ -24,9 +23,10 @@ use crate::{Options, ServerReport, survey};
 /// It has one connection to each primary, a second where replicas confirm, and one subscriber,
 /// however many locks and waiters there are. Clones share them. A `Locks` [reopens](Self::reopen) it
 /// for its renewals, which get the same again, but a subscriber only if locks are taken there too.
+#[derive(derive_more::Debug)]
+#[debug("RedisBackend({:?})", client.router.context.settings)]
 pub struct RedisBackend<T> {
     client: Arc<Client>,
-    is_reopened: bool,
     library: PhantomData<T>,
 }
 
@@ -63,7 +63,7 @@ impl<T: Transport + Default> RedisBackend<T> {
         Self::open(T::default(), settings, |options| options).await
     }
 
-    /// A backend that connects when it is first used, so that a process can start while the server
+    /// A backend that connects in the background, so that a process can start while the server
     /// is down. What [`connect`](Self::connect) would refuse is then the error of each request.
     ///
     /// # Errors
@@ -102,9 +102,8 @@ impl<T: Transport> RedisBackend<T> {
     ///
     /// It changes nothing.
     pub async fn survey(&self) -> Result<Vec<ServerReport>> {
-        let primaries = self.client.router.primaries();
-        try_join_all(primaries.iter().map(|address| survey::survey(self.client.context(), address)))
-            .await
+        let (context, primaries) = (&self.client.router.context, self.client.router.primaries());
+        try_join_all(primaries.iter().map(|address| survey::survey(context, address))).await
     }
 
     async fn open(
@@ -121,8 +120,12 @@ impl<T: Transport> RedisBackend<T> {
         Ok(backend)
     }
 
+    async fn ask(&self, request: Request) -> Result<Reply> {
+        self.client.started().await?.send_one(request).await
+    }
+
     async fn act(&self, claim: &Claim, action: Action) -> Result<Turn> {
-        read_turn(&self.client.send_one(Request::Act(claim, action)).await?)
+        read_turn(&self.ask(Request::Act(claim.clone().into(), action)).await?)
     }
 
     fn unconnected(
@@ -131,7 +134,7 @@ impl<T: Transport> RedisBackend<T> {
         common: Arc<Common>,
     ) -> Result<Self> {
         let client = Arc::new(Client::new(Context::new(transport, settings, common)?));
-        Ok(Self { client, is_reopened: false, library: PhantomData })
+        Ok(Self { client, library: PhantomData })
     }
 }
 
@@ -162,13 +165,13 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
     }
 
     fn listen(&self, listener: Listener) {
-        self.client.context().common.listeners.add(listener);
-        // It must be there to see the server restart, even if no lock is due for renewal.
-        if let (true, Ok(runtime)) = (self.is_reopened, runtime::Handle::try_current()) {
+        self.client.router.context.common.listeners.add(listener);
+        // One that was reopened must be there to see the server restart, even if no renewal is due.
+        if let (None, Ok(runtime)) = (self.home_runtime(), runtime::Handle::try_current()) {
             let client = Arc::downgrade(&self.client);
             runtime.spawn(async move {
                 while let Some(client) = client.upgrade()
-                    && client.start().await.is_err()
+                    && client.started().await.is_err()
                 {
                     tokio::time::sleep(HEARTBEAT / 4).await;
                 }
@@ -189,14 +192,14 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
     }
 
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
-        read_report(name, &self.client.send_one(Request::Inspect(name)).await?)
+        read_report(name, &self.ask(Request::Inspect(name.into())).await?)
     }
 
     /// Scans one primary after another. The cursor is `SCAN`'s, a space, and the primary's address.
     /// If that is no longer a primary, it starts over.
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
-        self.client.start().await?;
-        let (context, primaries) = (self.client.context(), self.client.router.primaries());
+        let router = self.client.started().await?;
+        let (context, primaries) = (&router.context, router.primaries());
         let position = cursor.and_then(|cursor| {
             let (scan, address) = cursor.split_once(' ')?;
             Some((primaries.iter().position(|primary| primary.to_string() == address)?, scan))
@@ -211,44 +214,42 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
         let [scan, keys] = reply.items() else { return Err(reply.unexpected()) };
         let names = keys.items().iter().filter_map(|key| context.keys.name(key.text()?.as_bytes()));
         let locks = try_join_all(names.map(|name| self.inspect(name)).collect::<Vec<_>>()).await?;
-        Ok(Page {
-            locks: locks
-                .into_iter()
-                .flatten()
-                .filter(|lock| lock.state != LockState::Vacant)
-                .collect(),
-            next: match scan.text().ok_or_else(|| reply.unexpected())? {
-                "0" => primaries.get(index + 1).map(|next| format!("0 {next}")),
-                scan => Some(format!("{scan} {address}")),
-            },
-        })
+        let locks = locks.into_iter().flatten().filter(|lock| lock.state != LockState::Vacant);
+        let next = match scan.text().ok_or_else(|| reply.unexpected())? {
+            "0" => primaries.get(index + 1).map(|next| format!("0 {next}")),
+            scan => Some(format!("{scan} {address}")),
+        };
+        Ok(Page { locks: locks.collect(), next })
     }
 
     async fn force_release(&self, name: &str, force: Force) -> Result<bool> {
-        match self.client.send_one(Request::Force(name, force)).await? {
+        match self.ask(Request::Force(name.into(), force)).await? {
             Reply::Array(_) => Err(Force::refused_for_foreign_holder()),
-            reply => read_yes(&reply),
+            reply => Ok(read_turn(&reply)? != Turn::Busy),
         }
     }
 
     async fn run_batch(&self, batch: &Batch) {
         let operations = batch.operations();
-        let requests = operations.iter().map(|each| Request::Act(&each.claim, each.action));
+        let requests = operations.iter().map(|each| Request::Act(each.claim.clone(), each.action));
         let on_reply = |index: usize, reply: Result<Reply>| {
-            let outcome = |reply| match operations[index].action {
-                Action::TryAcquire | Action::Enqueue(_) => read_turn(&reply).map(Outcome::from),
-                _ => read_yes(&reply).map(Outcome::from),
+            let outcome = |turn| match operations[index].action {
+                Action::TryAcquire | Action::Enqueue(_) => Outcome::Turn(turn),
+                _ => Outcome::Bool(turn != Turn::Busy),
             };
-            batch.answer(index, reply.and_then(outcome));
+            batch.answer(index, reply.and_then(|reply| read_turn(&reply)).map(outcome));
         };
-        self.client.send(requests, &on_reply).await;
+        match self.client.started().await {
+            Ok(router) => router.send(requests, &on_reply).await,
+            Err(error) => {
+                (0..operations.len()).for_each(|index| on_reply(index, Err(error.clone())))
+            }
+        }
     }
 
     fn reopen(&self) -> Option<Arc<dyn DistributedLock>> {
-        let Context { transport, settings, common, .. } = self.client.context();
-        let backend =
-            Self::unconnected(transport.clone(), settings.clone(), common.clone()).ok()?;
-        Some(Arc::new(Self { is_reopened: true, ..backend }))
+        let Context { transport, settings, common, .. } = &*self.client.router.context;
+        Some(Arc::new(Self::unconnected(transport.clone(), settings.clone(), common.clone()).ok()?))
     }
 
     fn home_runtime(&self) -> Option<runtime::Id> {
@@ -259,11 +260,5 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
 impl<T> Clone for RedisBackend<T> {
     fn clone(&self) -> Self {
         Self { client: self.client.clone(), ..*self }
-    }
-}
-
-impl<T> fmt::Debug for RedisBackend<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("RedisBackend").field(&self.client.context().settings).finish()
     }
 }

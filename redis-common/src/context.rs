@@ -61,7 +61,7 @@ impl Context {
             keys: Keys::new(&settings.options.prefix, is_cluster)?,
             id: Token::random().to_string()[..16].to_owned(),
             common,
-            topology: Topology::new(transport.clone(), &settings),
+            topology: Topology::new(&transport, &settings),
             trouble: Notify::new(),
             wants_vouching: AtomicBool::new(false),
             is_subscribed: AtomicBool::new(false),

@@ -15,7 +15,7 @@ pub(crate) const SLOTS: u16 = 16384;
 const HELPERS: [&str; 3] = ["fence", "index", "queues"];
 
 pub(crate) struct Keys {
-    prefix: String,
+    pub(crate) prefix: String,
     /// `None` on a Cluster, where they depend on the slot.
     helpers: Option<[Vec<u8>; 3]>,
 }
@@ -31,18 +31,14 @@ impl Keys {
         Ok(Self { prefix: prefix.to_owned(), helpers })
     }
 
-    pub(crate) fn prefix(&self) -> &str {
-        &self.prefix
-    }
-
     /// The name of the lock at `key`, if that is a lock's key.
     pub(crate) fn name<'a>(&self, key: &'a [u8]) -> Option<&'a str> {
         str::from_utf8(key).ok()?.strip_prefix(&self.prefix).filter(|name| !name.is_empty())
     }
 
-    /// The slot of `key`, or 0 if there is no Cluster.
-    pub(crate) fn slot(&self, key: &[u8]) -> u16 {
-        if self.helpers.is_some() { 0 } else { slot(key) }
+    /// The slot of the key with these parts, or 0 if there is no Cluster.
+    pub(crate) fn slot(&self, key: &[&[u8]]) -> u16 {
+        if self.helpers.is_some() { 0 } else { slot(&key.concat()) }
     }
 
     pub(crate) fn helpers(&self, slot: u16) -> Cow<'_, [Vec<u8>; 3]> {
@@ -57,7 +53,7 @@ impl Keys {
     pub(crate) fn witness_slot(&self, slots: &[RangeInclusive<u16>]) -> Option<u16> {
         let prefix = self.prefix.as_bytes();
         if self.helpers.is_some() || hash_tag(prefix).is_some() {
-            Some(self.slot(prefix)).filter(|only| slots.iter().any(|run| run.contains(only)))
+            Some(self.slot(&[prefix])).filter(|only| slots.iter().any(|run| run.contains(only)))
         } else {
             slots.iter().cloned().flatten().min_by_key(|slot| slot.reverse_bits())
         }
@@ -69,14 +65,8 @@ impl Keys {
 
     /// The `SCAN` pattern for the locks whose names start with `start`.
     pub(crate) fn pattern(&self, start: &str) -> String {
-        let mut pattern = String::new();
-        for character in self.prefix.chars().chain(start.chars()) {
-            if matches!(character, '*' | '?' | '[' | ']' | '\\') {
-                pattern.push('\\');
-            }
-            pattern.push(character);
-        }
-        pattern + "*"
+        let escape = |text: String, special| text.replace(special, &format!("\\{special}"));
+        r"\*?[]".chars().fold([&self.prefix, start].concat(), escape) + "*"
     }
 }
 
@@ -122,7 +112,7 @@ mod tests {
     #[test]
     fn a_hash_tag_in_the_prefix_keeps_locks_and_helpers_together() {
         let keys = Keys::new("{app}:", true).unwrap();
-        let lock = keys.slot(b"{app}:{other}");
+        let lock = keys.slot(&[b"{app}:{other}"]);
         assert_eq!(keys.helpers(lock).each_ref().map(|key| slot(key)), [lock; 3]);
     }
 

@@ -2,25 +2,28 @@
 //!
 //! `lua/batch.lua` and `lua/dispatch.lua` are the other side of this.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_core::backend::{Action, Claim, Force, Place, Turn};
 use tenure_core::{Error, Holder, LockInfo, LockState, Mode, Result};
 
 use crate::context::Context;
+use crate::keys::Keys;
 use crate::script::{self, LATE, NO, RESTING, REVOKED};
-use crate::transport::Reply;
+use crate::settings::Address;
+use crate::transport::{Command, Reply};
 
 /// What the backend was asked to do.
-#[derive(Clone, Copy)]
-pub(crate) enum Request<'a> {
-    Act(&'a Claim, Action),
+#[derive(Clone)]
+pub(crate) enum Request {
+    Act(Arc<Claim>, Action),
     /// Whether the token holds the lock, by a renewal that gains no time and is not confirmed.
-    Check(&'a Claim),
-    Force(&'a str, Force),
-    Inspect(&'a str),
-    /// Whether the primary of this slot takes writes.
-    Probe(u16),
+    Check(Arc<Claim>),
+    Force(Arc<str>, Force),
+    Inspect(Arc<str>),
+    /// Whether the primary of this witness's key takes writes.
+    Probe(Vec<u8>),
 }
 
 /// What sending an operation must take into account.
@@ -48,50 +51,43 @@ impl Effect {
     }
 }
 
-/// A request as the script takes it.
-pub(crate) struct Encoded {
-    pub(crate) code: u8,
-    /// The key, the record and the terms, end to end.
-    bytes: Vec<u8>,
-    key_ends: usize,
-    record_ends: usize,
+/// A request on its way to a server.
+#[derive(Clone)]
+pub(crate) struct Job {
+    /// Among the requests that were made together.
+    pub(crate) index: usize,
+    pub(crate) request: Request,
     pub(crate) slot: u16,
-    pub(crate) effect: Effect,
     pub(crate) resend: Resend,
+    pub(crate) resends: u8,
 }
 
-impl Encoded {
-    pub(crate) fn key(&self) -> &[u8] {
-        &self.bytes[..self.key_ends]
-    }
-
-    pub(crate) fn record(&self) -> &[u8] {
-        &self.bytes[self.key_ends..self.record_ends]
-    }
-
-    pub(crate) fn terms(&self) -> &[u8] {
-        &self.bytes[self.record_ends..]
-    }
-
-    pub(crate) fn size(&self) -> usize {
-        self.bytes.len()
-    }
-}
-
-/// How an operation is sent again after the server has turned it away.
-#[derive(Clone, Copy, Default, Eq, PartialEq)]
+/// How a job is sent again after a server has turned it away.
+#[derive(Clone, Default, Eq, PartialEq)]
 pub(crate) struct Resend {
     /// The server does not know the script.
     pub(crate) with_source: bool,
-    /// Its slot is being imported.
+    /// That server has named another.
+    pub(crate) to: Option<Box<Address>>,
+    /// Its slot is being imported there.
     pub(crate) asking: bool,
     /// Its slot is split between two servers, so it goes with its own key and no other.
     pub(crate) alone: bool,
 }
 
-impl Request<'_> {
-    pub(crate) fn effect(self) -> Effect {
-        let Self::Act(claim, action) = self else { return Effect::Other };
+impl Job {
+    pub(crate) fn new(index: usize, request: Request, keys: &Keys) -> Self {
+        Self {
+            index,
+            slot: keys.slot(&request.key(keys)),
+            request,
+            resend: Resend::default(),
+            resends: 0,
+        }
+    }
+
+    pub(crate) fn effect(&self) -> Effect {
+        let Request::Act(claim, action) = &self.request else { return Effect::Other };
         match action {
             Action::Restore(_) => Effect::Restores,
             Action::Extend => Effect::Renews(claim.lease),
@@ -100,44 +96,48 @@ impl Request<'_> {
         }
     }
 
-    pub(crate) fn encode(self, context: &Context, resend: Resend) -> Encoded {
-        let (name, claim) = match self {
-            Self::Act(claim, _) | Self::Check(claim) => (&*claim.name, Some(claim)),
-            Self::Force(name, _) | Self::Inspect(name) => (name, None),
-            Self::Probe(_) => ("", None),
-        };
-        let (prefix, effect) = (context.keys.prefix(), self.effect());
-        let label = claim.map_or("", |claim| &claim.label);
-        let mut buffer = Vec::with_capacity(prefix.len() + name.len() + label.len() + 128);
-        match self {
-            Self::Probe(slot) => buffer.extend(context.keys.witness(slot)),
-            _ => put(&mut buffer, [prefix.as_bytes(), name.as_bytes()]),
+    /// Adds its record and its terms to a script call, and returns its code.
+    pub(crate) fn put_args(&self, context: &Context, call: &mut Command) -> char {
+        if let Request::Act(claim, _) | Request::Check(claim) = &self.request {
+            call.put([b"tenure1:h:", &claim.token.to_hex(), b":"]);
+            if self.effect().may_take() {
+                call.put([context.id.as_bytes(), b":", claim.label.as_bytes(), b":"]);
+            }
         }
-        let (key_ends, slot) = (buffer.len(), context.keys.slot(&buffer));
-        if let Some(claim) = claim {
-            put(&mut buffer, [b"tenure1:h:", &claim.token.to_hex(), b":"]);
-        }
-        if effect.may_take() {
-            put(&mut buffer, [context.id.as_bytes(), b":", label.as_bytes(), b":"]);
-        }
-        let record_ends = buffer.len();
-        let code = match self {
-            Self::Act(claim, action) => put_terms(claim, action, context, &mut buffer),
-            Self::Check(_) => {
-                buffer.push(b'1');
+        call.end_arg();
+        let code = match &self.request {
+            Request::Act(claim, action) => put_terms(claim, *action, context, call),
+            Request::Check(_) => {
+                call.put([b"1"]);
                 script::OP_EXTEND
             }
-            Self::Force(_, Force::Revoke) => script::OP_REVOKE,
-            Self::Force(_, Force::Delete) => script::OP_DELETE,
-            Self::Inspect(_) => script::OP_INSPECT,
-            Self::Probe(_) => script::OP_PROBE,
+            Request::Force(_, Force::Revoke) => script::OP_REVOKE,
+            Request::Force(_, Force::Delete) => script::OP_DELETE,
+            Request::Inspect(_) => script::OP_INSPECT,
+            Request::Probe(_) => script::OP_PROBE,
         };
-        Encoded { code: code as u8, bytes: buffer, key_ends, record_ends, slot, effect, resend }
+        call.end_arg();
+        code
+    }
+}
+
+impl Request {
+    /// In two parts.
+    pub(crate) fn key<'a>(&'a self, keys: &'a Keys) -> [&'a [u8]; 2] {
+        match self {
+            Self::Act(claim, _) | Self::Check(claim) => {
+                [&keys.prefix, &*claim.name].map(str::as_bytes)
+            }
+            Self::Force(name, _) | Self::Inspect(name) => {
+                [&keys.prefix, &**name].map(str::as_bytes)
+            }
+            Self::Probe(key) => [key, &[]],
+        }
     }
 }
 
 /// Returns the operation's code. `lua/dispatch.lua` lists the terms of each.
-fn put_terms(claim: &Claim, action: Action, context: &Context, buffer: &mut Vec<u8>) -> char {
+fn put_terms(claim: &Claim, action: Action, context: &Context, call: &mut Command) -> char {
     let (lease, limit) = (claim.lease.as_millis() as u64, claim.mode.limit().into());
     let floor = claim.fence_floor.max(0) as u64;
     let Place { attempt, arrival, .. } =
@@ -162,17 +162,12 @@ fn put_terms(claim: &Claim, action: Action, context: &Context, buffer: &mut Vec<
         _ => ('?', &[]),
     };
     for (index, number) in numbers.iter().enumerate() {
-        buffer.extend((index > 0).then_some(b' '));
-        buffer.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
+        call.put([&b" "[..index.min(1)], itoa::Buffer::new().format(*number).as_bytes()]);
     }
     if let Action::SwapToken(old) = action {
-        put(buffer, [b" ", &old.to_hex()]);
+        call.put([b" ", &old.to_hex()]);
     }
     code
-}
-
-fn put<const N: usize>(buffer: &mut Vec<u8>, parts: [&[u8]; N]) {
-    parts.into_iter().for_each(|part| buffer.extend_from_slice(part));
 }
 
 pub(crate) fn read_turn(reply: &Reply) -> Result<Turn> {
@@ -189,10 +184,6 @@ pub(crate) fn read_turn(reply: &Reply) -> Result<Turn> {
         }
         _ => Err(reply.unexpected()),
     }
-}
-
-pub(crate) fn read_yes(reply: &Reply) -> Result<bool> {
-    Ok(read_turn(reply)? != Turn::Busy)
 }
 
 pub(crate) fn read_report(name: &str, reply: &Reply) -> Result<Option<LockInfo>> {

@@ -26,23 +26,13 @@ pub struct Settings {
 impl Settings {
     /// Plain connections to `servers`, with the default options.
     pub fn new(servers: Servers, credentials: Credentials, database: u32) -> Self {
-        Self {
-            servers,
-            credentials,
-            database,
-            tls: None,
-            library: None,
-            options: Options::default(),
-        }
+        let options = Options::default();
+        Self { servers, credentials, database, tls: None, library: None, options }
     }
 
     pub(crate) fn endpoint(&self, address: &Address) -> Endpoint {
-        Endpoint {
-            address: address.clone(),
-            credentials: self.credentials.clone(),
-            database: self.database,
-            tls: self.tls.clone(),
-        }
+        let (credentials, tls) = (self.credentials.clone(), self.tls.clone());
+        Endpoint { address: address.clone(), credentials, database: self.database, tls }
     }
 }
 
@@ -103,7 +93,8 @@ impl fmt::Display for Address {
 }
 
 /// A user and a password, either of which may be absent.
-#[derive(Clone, Default, Eq, PartialEq)]
+#[derive(Clone, derive_more::Debug, Default, Eq, PartialEq)]
+#[debug("Credentials {{ .. }}")]
 pub struct Credentials {
     /// The ACL user.
     pub user: Option<String>,
@@ -115,12 +106,6 @@ impl Credentials {
     /// The password for `AUTH`, if that is to be sent. A user without one still has to log in.
     pub fn password_to_send(&self) -> Option<&str> {
         self.password.as_deref().or(self.user.as_ref().map(|_| ""))
-    }
-}
-
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").finish_non_exhaustive()
     }
 }
 

@@ -12,6 +12,7 @@ use tenure_core::{Error, Result};
 use tokio::time::sleep;
 
 use crate::context::{CONNECT_LIMIT, Context, within};
+use crate::node::connection_lost;
 use crate::router::{Router, unserved};
 use crate::server_error::{Code, server_error};
 use crate::settings::Address;
@@ -77,7 +78,7 @@ async fn relay(
                 context.common.listeners.notify(notice);
             }
         }
-        Err(Error::unavailable("the connection was lost"))
+        Err(connection_lost())
     };
     // A connection can die without a word, and then every hand-off would wait for a heartbeat.
     let check = async {

@@ -1,6 +1,6 @@
 //! Encryption, set up once for both clients. Certificates are always verified.
 
-use std::{fmt, io};
+use std::io;
 
 use tenure_core::{Error, ErrorKind, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -8,29 +8,21 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use crate::options::invalid;
 
 /// A TLS client, from whichever library is built in.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 #[non_exhaustive]
 pub enum Tls {
     /// rustls, with the provider that the process has installed, or else `ring`.
     #[cfg(feature = "rustls")]
-    Rustls(tokio_rustls::TlsConnector),
+    Rustls(#[debug(skip)] tokio_rustls::TlsConnector),
     /// The platform's library.
     #[cfg(feature = "native-tls")]
-    Native(tokio_native_tls::TlsConnector),
+    Native(#[debug(skip)] tokio_native_tls::TlsConnector),
 }
 
 /// A connection's bytes, encrypted or not.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
-
-/// The TLS options of a URL.
-pub(crate) struct TlsFiles {
-    pub(crate) library: Option<String>,
-    pub(crate) ca: Option<String>,
-    pub(crate) cert: Option<String>,
-    pub(crate) key: Option<String>,
-}
 
 type Built = Result<Tls, Box<dyn std::error::Error>>;
 type Build = fn(ca: Option<&[u8]>, identity: Option<(&[u8], &[u8])>) -> Built;
@@ -65,25 +57,21 @@ impl Tls {
         }
     }
 
-    pub(crate) fn load(files: TlsFiles) -> Result<Self> {
-        let wanted = files.library.as_deref();
+    /// From a URL's options of these names, with `tls` as `wanted`.
+    pub(crate) fn load([wanted, ca, cert, key]: [Option<String>; 4]) -> Result<Self> {
+        let wanted = wanted.as_deref();
         if wanted.is_some_and(|name| !["rustls", "native-tls"].contains(&name)) {
             return Err(invalid("tls must be rustls or native-tls"));
         }
-        let Some((_, build)) =
-            LIBRARIES.iter().find(|(name, _)| wanted.is_none_or(|wanted| wanted == *name))
-        else {
-            let feature = wanted.unwrap_or("rustls or native-tls");
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                format!("TLS needs tenure's feature {feature}"),
-            ));
-        };
-        if files.cert.is_some() != files.key.is_some() {
+        let library =
+            LIBRARIES.iter().find(|(name, _)| wanted.is_none_or(|wanted| wanted == *name));
+        let lack =
+            || format!("TLS needs tenure's feature {}", wanted.unwrap_or("rustls or native-tls"));
+        let (_, build) = library.ok_or_else(|| Error::new(ErrorKind::Unsupported, lack()))?;
+        if cert.is_some() != key.is_some() {
             return Err(invalid("cert and key must be given together"));
         }
-        let (ca, cert, key) =
-            (read("ca", files.ca)?, read("cert", files.cert)?, read("key", files.key)?);
+        let (ca, cert, key) = (read("ca", ca)?, read("cert", cert)?, read("key", key)?);
         build(ca.as_deref(), cert.as_deref().zip(key.as_deref())).map_err(|error| {
             invalid(format!("the PEM files of ca, cert and key cannot be used: {error}"))
         })
@@ -143,10 +131,4 @@ fn native(ca: Option<&[u8]>, identity: Option<(&[u8], &[u8])>) -> Built {
         builder.identity(native_tls::Identity::from_pkcs8(cert, key)?);
     }
     Ok(Tls::Native(builder.build()?.into()))
-}
-
-impl fmt::Debug for Tls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tls").finish_non_exhaustive()
-    }
 }

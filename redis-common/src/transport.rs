@@ -110,7 +110,7 @@ pub struct Subscription {
 pub struct Command {
     name: &'static str,
     /// The arguments, end to end, and where each ends.
-    bytes: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
     ends: Vec<usize>,
 }
 
@@ -138,7 +138,7 @@ impl Command {
 
     pub(crate) fn new<const N: usize>(name: &'static str, args: [&str; N]) -> Self {
         let mut command = Self::with_capacity(name, N, 0);
-        args.into_iter().for_each(|arg| command.push(arg.bytes()));
+        command.push(args);
         command
     }
 
@@ -146,11 +146,18 @@ impl Command {
         Self { name, bytes: Vec::with_capacity(size), ends: Vec::with_capacity(args) }
     }
 
-    pub(crate) fn push<Byte>(&mut self, arg: impl IntoIterator<Item = Byte>)
-    where
-        Vec<u8>: Extend<Byte>,
-    {
-        self.bytes.extend(arg);
+    /// Adds arguments.
+    pub(crate) fn push(&mut self, args: impl IntoIterator<Item: AsRef<[u8]>>) {
+        args.into_iter().for_each(|arg| self.put([arg.as_ref()]).end_arg());
+    }
+
+    /// Adds to an argument that has not been ended.
+    pub(crate) fn put<const N: usize>(&mut self, parts: [&[u8]; N]) -> &mut Self {
+        parts.into_iter().for_each(|part| self.bytes.extend_from_slice(part));
+        self
+    }
+
+    pub(crate) fn end_arg(&mut self) {
         self.ends.push(self.bytes.len());
     }
 }

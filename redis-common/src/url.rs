@@ -11,7 +11,7 @@ use url::{Host, Url};
 use crate::Options;
 use crate::options::invalid;
 use crate::settings::{Address, Credentials, Library, Servers, Settings};
-use crate::tls::{Tls, TlsFiles};
+use crate::tls::Tls;
 
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
@@ -33,22 +33,20 @@ fn parse(url: &str) -> Result<Settings> {
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (protocol, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
 
-    let (mut settings, mut query) = match (protocol, topology) {
-        ("unix", "") => {
-            let mut query = Query::parse(query)?;
-            (unix(location, &mut query)?, query)
-        }
-        ("redis" | "rediss", "" | "cluster" | "sentinel") => {
-            let (authority, path) = location.split_once('/').unwrap_or((location, ""));
-            if path.contains('@') || query.contains('@') {
-                return Err(invalid(
-                    "write / and ? in a password as %2F and %3F, and @ in an option as %40",
-                ));
-            }
-            let mut query = Query::parse(query)?;
-            (tcp(topology, authority, path, &mut query)?, query)
-        }
-        _ => return Err(unknown_scheme()),
+    let (authority, path) = location.split_once('/').unwrap_or((location, ""));
+    let is_tcp = matches!((protocol, topology), ("redis" | "rediss", "" | "cluster" | "sentinel"));
+    if !is_tcp && scheme != "unix" {
+        return Err(unknown_scheme());
+    } else if is_tcp && (path.contains('@') || query.contains('@')) {
+        return Err(invalid(
+            "write / and ? in a password as %2F and %3F, and @ in an option as %40",
+        ));
+    }
+    let mut query = Query::parse(query)?;
+    let mut settings = if is_tcp {
+        tcp(topology, authority, path, &mut query)?
+    } else {
+        unix(location, &mut query)?
     };
     settings.options = options(&mut query)?;
     settings.library = query.parsed("client", "redis-rs or fred", |name| match name {
@@ -56,12 +54,8 @@ fn parse(url: &str) -> Result<Settings> {
         "fred" => Some(Library::Fred),
         _ => None,
     })?;
-    let tls = (protocol == "rediss").then(|| TlsFiles {
-        library: query.take("tls"),
-        ca: query.take("ca"),
-        cert: query.take("cert"),
-        key: query.take("key"),
-    });
+    let tls =
+        (protocol == "rediss").then(|| ["tls", "ca", "cert", "key"].map(|name| query.take(name)));
     if let Some(name) = query.0.keys().next() {
         return Err(invalid(format!("{scheme}:// has no option {name:?}")));
     }
@@ -104,10 +98,8 @@ fn tcp(topology: &str, authority: &str, path: &str, query: &mut Query) -> Result
                 invalid("the primary's name is missing, as in redis+sentinel://host/NAME")
             })?;
             let credentials = query.credentials("sentinel_user", "sentinel_password");
-            (
-                Servers::Sentinel { sentinels: addresses(SENTINEL_PORT)?, name, credentials },
-                database(path)?,
-            )
+            let sentinels = addresses(SENTINEL_PORT)?;
+            (Servers::Sentinel { sentinels, name, credentials }, database(path)?)
         }
         _ if hosts.contains(',') => {
             return Err(invalid("several hosts need redis+cluster:// or redis+sentinel://"));

@@ -135,8 +135,7 @@ impl Snapshot {
     /// What `lua/batch.lua` does for a batch that is in the witness's slot.
     pub(crate) fn raise_command(&self) -> Command {
         let mut command = Command::new("ZADD", []);
-        command.push(&self.witness.key);
-        ["XX", "INCR", "1", self.state()].iter().for_each(|arg| command.push(arg.as_bytes()));
+        command.push([&self.witness.key[..], b"XX", b"INCR", b"1", self.state().as_bytes()]);
         command
     }
 
@@ -185,13 +184,11 @@ impl Snapshot {
         is_first_call: bool,
     ) -> Command {
         let mut command = Command::new("EVAL", [&WITNESS_SCRIPT.source, "1"]);
-        command.push(&self.witness.key);
+        command.push([&self.witness.key]);
         let (count, seen) = (self.known.count.to_string(), self.known.seen.to_string());
         let pause = options.pause().as_micros().to_string();
-        let args = [&count, self.state(), &seen, &pause, run_id.unwrap_or("-")];
-        args.into_iter()
-            .chain(is_first_call.then_some("first"))
-            .for_each(|arg| command.push(arg.as_bytes()));
+        command.push([&count, self.state(), &seen, &pause, run_id.unwrap_or("-")]);
+        command.push(is_first_call.then_some("first"));
         command
     }
 

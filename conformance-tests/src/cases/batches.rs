@@ -1,6 +1,6 @@
 //! Operations that are sent together. The other cases go through `Faulty`, which takes batches apart.
 
-use tenure_core::backend::{Action, Batch, Operation, Outcome, Place};
+use tenure_core::backend::{Action, Batch, Operation, Outcome, Place, Turn};
 
 use super::prelude::*;
 
@@ -30,10 +30,10 @@ async fn a_batch_gives_each_operation_its_own_answer(scene: &Scene) -> Verdict {
         scene.within_patience("a batch ends", a.backend.inner().run_batch(&batch)).await?;
         let answers = batch.take_answers();
         presume!(answers.len() == NAMES, "{} of {NAMES} operations were answered", answers.len());
-        for (index, answer) in answers {
+        for (index, answer) in answers.iter().cloned() {
             let (action, outcome) = (actions[index % 2], answer?);
             let holds = !is_busy(index) && (round < 2 || index % 2 == 0);
-            let says_so = matches!(outcome, Outcome::Granted(_) | Outcome::Yes);
+            let says_so = matches!(outcome, Outcome::Turn(Turn::Granted(_)) | Outcome::Bool(true));
             let complaint =
                 format!("operation {index} of a batch, {action:?}, was told {outcome:?}");
             presume!(says_so == holds || !scene.may_lag(), "{complaint}");

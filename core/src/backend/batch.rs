@@ -1,10 +1,10 @@
 //! Operations that are ready together.
 
 use std::mem;
+use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -45,8 +45,8 @@ impl Batch {
     }
 
     /// The answers since this was last called, each with its operation's index.
-    pub fn take_answers(&self) -> impl ExactSizeIterator<Item = Answer> + use<> {
-        mem::take(&mut *self.answers.lock()).into_iter()
+    pub fn take_answers(&self) -> impl Deref<Target = [Answer]> + use<> {
+        mem::take(&mut *self.answers.lock())
     }
 
     pub(crate) fn answer_rest(&self, error: fn() -> Error) {
@@ -88,22 +88,20 @@ pub enum Action {
 }
 
 /// What that method returns.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, derive_more::From, PartialEq)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// A fence.
-    Granted(i64),
-    /// [`Turn::Queued`].
-    Queued {
-        /// Orders the waiters of a lock.
-        arrival: u64,
-        /// When to ask again if no notice comes.
-        ask_again: Duration,
-    },
-    /// `true`.
-    Yes,
-    /// `false`, `None` or [`Turn::Busy`].
-    No,
+    /// From `enqueue`, or from `try_acquire`, whose `None` is [`Turn::Busy`].
+    Turn(Turn),
+    /// From any other.
+    Bool(bool),
+}
+
+impl Outcome {
+    /// Whether it is `false` or [`Turn::Busy`].
+    pub fn is_no(self) -> bool {
+        matches!(self, Self::Bool(false) | Self::Turn(Turn::Busy))
+    }
 }
 
 impl Operation {
@@ -118,7 +116,7 @@ impl Operation {
         let call = AssertUnwindSafe(async {
             Ok(match self.action {
                 Action::TryAcquire => {
-                    backend.try_acquire(claim).await?.map_or(Outcome::No, Outcome::Granted)
+                    backend.try_acquire(claim).await?.map_or(Turn::Busy, Turn::Granted).into()
                 }
                 Action::Enqueue(place) => backend.enqueue(claim, place).await?.into(),
                 Action::Extend => backend.extend(claim).await?.into(),
@@ -131,21 +129,5 @@ impl Operation {
         call.catch_unwind()
             .await
             .unwrap_or_else(|_| Err(Error::unavailable("the backend panicked")))
-    }
-}
-
-impl From<bool> for Outcome {
-    fn from(yes: bool) -> Self {
-        if yes { Self::Yes } else { Self::No }
-    }
-}
-
-impl From<Turn> for Outcome {
-    fn from(turn: Turn) -> Self {
-        match turn {
-            Turn::Granted(fence) => Self::Granted(fence),
-            Turn::Queued { arrival, ask_again } => Self::Queued { arrival, ask_again },
-            Turn::Busy => Self::No,
-        }
     }
 }

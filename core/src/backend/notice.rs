@@ -1,8 +1,8 @@
 //! What a backend tells its users without being asked.
 
+use std::mem;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use std::{fmt, mem};
 
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
@@ -64,7 +64,7 @@ impl Notice {
 
 /// Where a backend sends its notices: one [`Locks`](crate::Locks), or a [`NoticeLog`]. Keep it in a
 /// [`Listeners`]. It does not keep the `Locks` alive.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Listener(Weak<dyn Recipient>);
 
 pub(crate) trait Recipient: Send + Sync {
@@ -82,12 +82,6 @@ pub(crate) trait Recipient: Send + Sync {
 impl Listener {
     pub(crate) fn of(recipient: &Arc<impl Recipient + 'static>) -> Self {
         Self(Arc::downgrade(recipient) as _)
-    }
-}
-
-impl fmt::Debug for Listener {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listener").finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,5 @@
 //! The secret that tells one claim from all others.
 
-use std::fmt;
 use std::str::FromStr;
 
 use siphasher::sip::SipHasher13;
@@ -10,7 +9,11 @@ use crate::{Error, Result};
 /// Tells one claim from all others, in all processes. Whoever knows it can release the lock.
 ///
 /// `Display` and `FromStr` use 32 hex digits, for a backend to store. `Debug` hides it.
-#[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
+#[derive(
+    Clone, Copy, derive_more::Debug, derive_more::Display, Eq, Hash, Ord, PartialEq, PartialOrd,
+)]
+#[debug("Token(..)")]
+#[display("{:032x}", self.to_bits())]
 pub struct Token([u64; 2]);
 
 impl Token {
@@ -32,18 +35,6 @@ impl Token {
 
     pub(crate) const fn to_bits(self) -> u128 {
         (self.0[0] as u128) << 64 | self.0[1] as u128
-    }
-}
-
-impl fmt::Display for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.to_bits())
-    }
-}
-
-impl fmt::Debug for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Token(..)")
     }
 }
 

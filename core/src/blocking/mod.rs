@@ -34,12 +34,12 @@ impl Locks {
 
     /// Waits for a lock. See [`crate::Locks::lock`].
     pub fn lock(&self, name: impl AsRef<str>) -> Request<Self, Wait> {
-        Request::wait(self.clone(), name.as_ref())
+        self.0.lock(name).with_source(Self)
     }
 
     /// Takes a lock if it is free. See [`crate::Locks::try_lock`].
     pub fn try_lock(&self, name: impl AsRef<str>) -> Request<Self, Try> {
-        Request::try_once(self.clone(), name.as_ref())
+        self.0.try_lock(name).with_source(Self)
     }
 
     /// Takes over the lock of a ticket. See [`crate::Locks::resume`], also for the errors.
@@ -117,12 +117,6 @@ impl Request<Locks, Try> {
         work: impl FnOnce(Lease) -> Result<T, E>,
     ) -> Result<Option<T>, E> {
         self.acquire()?.map(|guard| guard.run(work)).transpose()
-    }
-}
-
-impl<Source, Kind> Request<Source, Kind> {
-    fn with_source<Other>(self, change: impl FnOnce(Source) -> Other) -> Request<Other, Kind> {
-        Request { source: change(self.source), kind: self.kind, options: self.options }
     }
 }
 

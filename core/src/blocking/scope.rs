@@ -38,12 +38,12 @@ impl Locks {
 impl Scope {
     /// Waits for a lock. See [`crate::Scope::lock`].
     pub fn lock(&self, name: impl AsRef<str>) -> Request<Self, Wait> {
-        Request::wait(self.clone(), name.as_ref())
+        self.0.lock(name).with_source(Self)
     }
 
     /// Takes a lock if it is free. See [`crate::Scope::try_lock`].
     pub fn try_lock(&self, name: impl AsRef<str>) -> Request<Self, Try> {
-        Request::try_once(self.clone(), name.as_ref())
+        self.0.try_lock(name).with_source(Self)
     }
 
     /// Waits for several locks. See [`crate::Scope::lock_all`].
@@ -51,7 +51,7 @@ impl Scope {
         &self,
         names: impl IntoIterator<Item: AsRef<str>>,
     ) -> Request<Self, Wait<Names>> {
-        Request::wait_all(self.clone(), names)
+        self.0.lock_all(names).with_source(Self)
     }
 
     /// Runs a transaction's commit if every lock has a third of its lease left, and returns its

@@ -7,17 +7,16 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Waker};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use tokio::task::coop;
+use futures_util::future::{BoxFuture, CatchUnwind};
+use tokio::task::coop::{Unconstrained, unconstrained};
 use tokio::time::{Instant, sleep};
 
 use super::{Driver, Engine, State};
-use crate::backend::{Action, Batch, REQUEST_LIMIT};
+use crate::backend::{Batch, Operation, REQUEST_LIMIT};
 use crate::table::{Route, Table};
 use crate::{Error, observe};
 
-pub(super) struct Call {
-    driver: Arc<Driver>,
+struct Call {
     engine: Arc<Engine>,
     route: Route,
     sent: Instant,
@@ -26,91 +25,89 @@ pub(super) struct Call {
 
 /// The one call that a driver's task polls itself. Further calls get tasks of their own, which would
 /// cost a lone caller a sixth more time.
+#[derive(Default)]
 pub(super) struct OwnCall {
-    /// The task's.
-    waker: Waker,
-    call: Option<BoxFuture<'static, ()>>,
+    /// The task's, while it is running.
+    waker: Option<Waker>,
+    call: Option<Unconstrained<CatchUnwind<AssertUnwindSafe<BoxFuture<'static, ()>>>>>,
 }
 
 impl OwnCall {
-    pub(super) fn new(cx: &Context<'_>) -> Self {
-        Self { waker: cx.waker().clone(), call: None }
-    }
-
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) {
+        self.waker.get_or_insert_with(|| cx.waker().clone());
         self.call.take_if(|call| call.poll_unpin(cx).is_ready());
     }
 }
 
-impl Call {
-    /// What `route` has to send, if anything. It must be started once the table is unlocked.
-    pub(super) fn next(
-        driver: &Arc<Driver>,
-        engine: &Arc<Engine>,
-        table: &mut Table,
-        route: Route,
-        sent: Instant,
-    ) -> Option<Self> {
-        let operations = Some(table.poll_batch(route, sent)).filter(|batch| !batch.is_empty())?;
-        driver.is_crowded.store(table.schedule.queue(route).in_flight > 2, Ordering::Relaxed);
-        let (driver, engine, batch) = (driver.clone(), engine.clone(), Batch::new(operations));
-        Some(Self { driver, engine, route, sent, batch })
+impl Driver {
+    /// What `route` has to send. It must go to [`call`](Self::call) once the table is unlocked.
+    pub(super) fn take_due(&self, table: &mut Table, route: Route, now: Instant) -> Vec<Operation> {
+        let operations = table.poll_batch(route, now);
+        if !operations.is_empty() {
+            self.is_crowded.store(table.schedule.queue(route).in_flight > 2, Ordering::Relaxed);
+        }
+        operations
     }
 
     /// Calls the backend at once, on this thread, and returns whether that has answered everything. If
     /// not, a task goes on with it.
-    pub(super) fn start(self) -> bool {
-        let driver = self.driver.clone();
+    pub(super) fn call(
+        &self,
+        engine: &Arc<Engine>,
+        route: Route,
+        operations: Vec<Operation>,
+        sent: Instant,
+    ) -> bool {
+        if operations.is_empty() {
+            return false;
+        }
+        let (backend, engine) = (self.backend.clone(), engine.clone());
+        let call = async move {
+            let call = Call { engine, route, sent, batch: Batch::new(operations) };
+            let mut running = backend.run_batch(&call.batch);
+            let reporting = poll_fn(|cx| {
+                let poll = running.poll_unpin(cx);
+                call.report();
+                poll
+            });
+            tokio::select! {
+                biased;
+                () = reporting => {}
+                () = async { sleep(REQUEST_LIMIT).await } => {}
+            }
+        };
         // With tokio's budget, a batch could be cut in two, and a later one go first.
-        let call = coop::unconstrained(AssertUnwindSafe(self.run()).catch_unwind().map(drop));
-        let (mut call, mut own) = (Box::pin(call), driver.own_call.try_lock());
-        let vacant = own.as_mut().and_then(|own| own.as_mut()).filter(|own| own.call.is_none());
-        let mut cx = Context::from_waker(vacant.as_ref().map_or(Waker::noop(), |own| &own.waker));
-        let is_answered = driver.enter(|| call.poll_unpin(&mut cx)).is_ready();
+        let mut call = unconstrained(AssertUnwindSafe(call.boxed()).catch_unwind());
+        let vacant =
+            self.own_call.try_lock().filter(|own| own.waker.is_some() && own.call.is_none());
+        let waker = vacant.as_ref().and_then(|own| own.waker.as_ref()).unwrap_or(Waker::noop());
+        let is_answered =
+            self.enter(|| call.poll_unpin(&mut Context::from_waker(waker))).is_ready();
         match vacant {
-            _ if is_answered => driver.is_crowded.store(false, Ordering::Relaxed),
-            Some(own) => own.call = Some(call),
-            None => _ = driver.runtime.spawn(call),
+            _ if is_answered => self.is_crowded.store(false, Ordering::Relaxed),
+            Some(mut own) => own.call = Some(call),
+            None => _ = self.runtime.spawn(call),
         }
         is_answered
     }
+}
 
-    async fn run(self) {
-        let mut call = self.driver.backend.run_batch(&self.batch);
-        let reporting = poll_fn(|cx| {
-            let poll = call.poll_unpin(cx);
-            self.report();
-            poll
-        });
-        tokio::select! {
-            biased;
-            () = reporting => {}
-            () = async { sleep(REQUEST_LIMIT).await } => {}
-        }
-    }
-
+impl Call {
     /// Gives the table the answers that have come.
     fn report(&self) {
-        let (answers, mut failures) = (self.batch.take_answers(), Vec::new());
-        if answers.len() == 0 {
+        let answers = self.batch.take_answers();
+        if answers.is_empty() {
             return;
         }
+        let answers =
+            answers.iter().map(|(index, answer)| (&self.batch.operations()[*index], answer));
+        answers.clone().for_each(|(operation, answer)| observe::answered(operation, answer));
         self.engine.update(|State { table, .. }, now| {
-            for (index, answer) in answers {
-                let operation = &self.batch.operations()[index];
+            for (operation, answer) in answers {
                 table.schedule.queue(self.route).note_answered();
-                table.handle_answer(operation, self.sent, &answer, now);
-                failures.extend(answer.err().map(|error| (operation, error)));
+                table.handle_answer(operation, self.sent, answer, now);
             }
         });
-        for (operation, error) in failures {
-            let name = &operation.claim.name;
-            match operation.action {
-                Action::Extend => observe::failed("renew", name, &error),
-                Action::Release | Action::HoldOn => observe::failed("release", name, &error),
-                _ => {}
-            }
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The task that sends what the table has due.
 
 use std::future::poll_fn;
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::task::{coop, yield_now};
 use tokio::time::Instant;
 
-use super::call::{Call, OwnCall};
+use super::call::OwnCall;
 use super::{Engine, State, thread};
 use crate::backend::Listener;
 use crate::table::{Route, Table};
@@ -53,8 +54,7 @@ pub(crate) struct Driver {
     pub(super) alarm: Notify,
     /// Operations have been coming together, so the next is worth holding back for a batch.
     pub(super) is_crowded: AtomicBool,
-    /// `None` unless the task is running.
-    pub(super) own_call: Mutex<Option<OwnCall>>,
+    pub(super) own_call: Mutex<OwnCall>,
 }
 
 impl Driver {
@@ -66,7 +66,7 @@ impl Driver {
     pub(super) fn start(self: &Arc<Self>, engine: &Arc<Engine>) {
         // The task is dropped when its work is done, or with its runtime.
         let running = scopeguard::guard((self.clone(), engine.clone()), |(driver, engine)| {
-            let own_call = driver.own_call.lock().take();
+            let own_call = mem::take(&mut *driver.own_call.lock());
             drop(own_call);
             engine.update(|state, _| state.drivers.retain(|(each, _)| !Arc::ptr_eq(each, &driver)));
         });
@@ -74,12 +74,12 @@ impl Driver {
             // A store inside the process then has its releases by the time their runtime has ended.
             self.send_due(engine, Route::Background);
         }
-        if !self.is_done(&engine.state.lock()) {
+        if !self.is_done(&engine.state.lock().table) {
             self.runtime.spawn(async move {
                 let (driver, engine) = &*running;
                 let mut serving = pin!(driver.serve(engine));
                 poll_fn(|cx| {
-                    driver.own_call.lock().get_or_insert_with(|| OwnCall::new(cx)).poll(cx);
+                    driver.own_call.lock().poll(cx);
                     serving.as_mut().poll(cx)
                 })
                 .await;
@@ -87,11 +87,8 @@ impl Driver {
         }
     }
 
-    pub(super) fn is_done(&self, State { table, has_handles, .. }: &State) -> bool {
-        match self.kind {
-            Kind::LeftOver => table.unawaited.is_empty(),
-            _ => table.is_empty() && (table.is_closed || !has_handles),
-        }
+    pub(super) fn is_done(&self, table: &Table) -> bool {
+        if self.kind == Kind::LeftOver { table.unawaited.is_empty() } else { table.is_finished() }
     }
 
     /// The route for its callers' requests.
@@ -103,14 +100,14 @@ impl Driver {
         self.kind.routes().iter().filter_map(|route| table.schedule.next_timeout(*route, now)).min()
     }
 
-    pub(super) fn send_due(self: &Arc<Self>, engine: &Arc<Engine>, route: Route) {
-        let call = engine.update(|State { table, .. }, now| {
+    pub(super) fn send_due(&self, engine: &Arc<Engine>, route: Route) {
+        let (operations, now) = engine.update(|State { table, .. }, now| {
             if route == Route::Background {
                 table.handle_timeouts(now);
             }
-            Call::next(self, engine, table, route, now)
+            (self.take_due(table, route, now), now)
         });
-        call.map(Call::start);
+        self.call(engine, route, operations, now);
     }
 
     /// Runs `step` so that what the backend spawns or connects is on this driver's runtime.
@@ -133,7 +130,7 @@ impl Driver {
                 // An alarm that is set stands, so that a run of short holds wakes the task only once.
                 let standing = state.drivers[own].1.filter(|alarm| *alarm > now);
                 state.drivers[own].1 = [standing, due, listen_at].into_iter().flatten().min();
-                (!self.is_done(state)).then_some(state.drivers[own].1)
+                (!self.is_done(&state.table)).then_some(state.drivers[own].1)
             });
             let Some(alarm) = alarm else { return };
             engine.clock.before(alarm, self.alarm.notified()).await;

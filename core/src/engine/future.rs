@@ -10,7 +10,6 @@ use tokio::task::coop;
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
-use super::call::Call;
 use super::{Driver, Engine, State};
 use crate::backend::REQUEST_LIMIT;
 use crate::clock::within;
@@ -35,10 +34,9 @@ pub(crate) async fn acquire(
         let goal = Goal { route: driver.route(), ..goal };
         let mut entry = EntryRef { engine, driver: &driver, key: None };
         poll_fn(|cx| {
-            let (poll, now) = entry.poll(|table, key, now| {
-                let key = key.get_or_insert_with(|| table.acquire(name, terms, goal));
-                table.poll_acquire(key, cx.waker(), now)
-            });
+            let request = (name, terms, &goal);
+            let (poll, now) =
+                entry.poll(|table, key, now| table.poll_acquire(key, request, cx.waker(), now));
             if poll.is_pending() && warn_at.take_if(|at| *at <= now).is_some() {
                 observe::long_wait(&driver, name, now - goal.started);
             }
@@ -90,17 +88,14 @@ impl EntryRef<'_> {
         mut step: impl FnMut(&mut Table, &mut Option<Key>, Instant) -> Poll<T>,
     ) -> (Poll<T>, Instant) {
         let Self { engine, driver, key } = self;
-        let mut sends = !driver.is_crowded.load(Ordering::Relaxed);
+        let (route, mut sends) = (driver.route(), !driver.is_crowded.load(Ordering::Relaxed));
         loop {
-            let (poll, now, call) = engine.update(|State { table, .. }, now| {
+            let (poll, due, now) = engine.update(|State { table, .. }, now| {
                 let poll = step(table, key, now);
                 key.take_if(|_| poll.is_ready());
-                let call =
-                    sends.then(|| Call::next(driver, engine, table, driver.route(), now)).flatten();
-                (poll, now, call)
+                (poll, if sends { driver.take_due(table, route, now) } else { Vec::new() }, now)
             });
-            let was_answered_at_once = call.is_some_and(Call::start);
-            if !was_answered_at_once || poll.is_ready() {
+            if !driver.call(engine, route, due, now) || poll.is_ready() {
                 return (poll, now);
             }
             sends = false;

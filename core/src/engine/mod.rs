@@ -23,7 +23,7 @@ pub(crate) use self::future::{acquire, release};
 use crate::backend::{Capabilities, Listener, Notice, REQUEST_LIMIT, Recipient, Token, Tokens};
 use crate::clock::Clock;
 use crate::lease::End;
-use crate::options::Defaults;
+use crate::options::Terms;
 use crate::table::{Event, Route, Table};
 use crate::watched::Watched;
 use crate::{DistributedLock, Error, ErrorKind, Lease, Result, observe};
@@ -38,7 +38,7 @@ pub(crate) struct Engine {
     direct: OnceLock<Arc<Driver>>,
     pub(crate) capabilities: Capabilities,
     pub(crate) clock: Clock,
-    pub(crate) defaults: Defaults,
+    pub(crate) defaults: Terms,
     /// Never locked across a call of the backend, the tracer, or anything else of the user's. Its
     /// watchers are told when a release or a commit ends.
     pub(crate) state: Watched<State>,
@@ -50,19 +50,17 @@ pub(crate) struct State {
     drivers: Vec<(Arc<Driver>, Option<Instant>)>,
     /// The commits that `close` must wait for.
     pub(crate) commits: usize,
-    pub(crate) has_handles: bool,
     delays_exit: bool,
 }
 
 impl Engine {
-    pub(crate) fn new(backend: Arc<dyn DistributedLock>, defaults: Defaults) -> Arc<Self> {
-        let (capabilities, table) =
-            (backend.capabilities(), Table::new(Tokens::new(Token::random())));
-        let (clock, made_on) = (Clock::of(capabilities), current_runtime());
+    pub(crate) fn new(backend: Arc<dyn DistributedLock>, defaults: Terms) -> Arc<Self> {
+        let (capabilities, made_on) = (backend.capabilities(), current_runtime());
+        let clock = Clock::of(capabilities);
+        let table = Table::new(Tokens::new(Token::random()), clock);
         let is_on_thread = backend.home_runtime().or(made_on).is_some_and(thread::has_runtime);
         let needs_reopening = clock == Clock::Real && !is_on_thread;
-        let state =
-            State { table, drivers: Vec::new(), commits: 0, has_handles: true, delays_exit: false };
+        let state = State { table, drivers: Vec::new(), commits: 0, delays_exit: false };
         let engine = Arc::new(Self {
             reopened: needs_reopening.then(|| backend.reopen()).flatten(),
             backend,
@@ -107,19 +105,15 @@ impl Engine {
 
     /// Wakes the drivers that have something to do, starts one that is missing, and carries out events.
     fn follow_up(self: &Arc<Self>, mut guard: MutexGuard<'_, State>, now: Instant) {
-        for index in 0..guard.drivers.len() {
-            let (driver, alarm) = &guard.drivers[index];
-            let due = if driver.is_done(&guard) {
-                Some(now)
-            } else {
-                driver.next_timeout(&guard.table, now)
-            };
+        let State { table, drivers, delays_exit, .. } = &mut *guard;
+        for (driver, alarm) in drivers.iter_mut() {
+            let due =
+                if driver.is_done(table) { Some(now) } else { driver.next_timeout(table, now) };
             if due.is_some_and(|due| alarm.is_none_or(|alarm| due < alarm)) {
                 driver.alarm.notify_one();
-                guard.drivers[index].1 = due;
+                *alarm = due;
             }
         }
-        let State { table, drivers, delays_exit, .. } = &mut *guard;
         let has_releases = !table.unawaited.is_empty();
         // A store on tokio's clock is inside the process, and ends with it.
         thread::delay_exit(delays_exit, has_releases && self.clock == Clock::Real);

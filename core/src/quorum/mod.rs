@@ -4,7 +4,6 @@ mod backing;
 mod ballot;
 mod order;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,11 +15,10 @@ use self::ballot::{Ballot, Vote, majority};
 use self::order::Order;
 use crate::backend::{
     Action, Capabilities, Capability, Claim, Force, Listener, Operation, Outcome, Page,
-    REQUEST_LIMIT, Token, async_trait, share,
+    REQUEST_LIMIT, Token, Turn, async_trait, share,
 };
 use crate::clock::{Clock, within};
 use crate::deadline::deadline;
-
 use crate::{DistributedLock, Error, LockInfo, Result};
 
 /// How long a member is waited for where the others cannot answer in its place.
@@ -56,7 +54,8 @@ type Member = Arc<dyn DistributedLock>;
 /// locks.lock("order:42").await?.release().await
 /// # }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Quorum {{ members: {}, .. }}", members.len())]
 pub struct Quorum {
     members: Arc<[Member]>,
     order: Arc<Order>,
@@ -109,13 +108,10 @@ impl Quorum {
             let _turn = place.await;
             let outcome = within(REQUEST_LIMIT, operation.run(&*backend)).await?;
             round.inspect(|round| {
-                backing.note(*round, member, operation.claim.lease, outcome != Outcome::No)
+                backing.note(*round, member, operation.claim.lease, !outcome.is_no())
             });
-            Ok(if let Outcome::Granted(fence) = outcome {
-                Some(fence)
-            } else {
-                (outcome == Outcome::Yes).then_some(0)
-            })
+            let fence = if let Outcome::Turn(Turn::Granted(fence)) = outcome { fence } else { 0 };
+            Ok((!outcome.is_no()).then_some(fence))
         }
     }
 
@@ -292,12 +288,6 @@ impl DistributedLock for Quorum {
 
     fn home_runtime(&self) -> Option<tokio::runtime::Id> {
         self.members.iter().find_map(Member::home_runtime)
-    }
-}
-
-impl fmt::Debug for Quorum {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Quorum").field("members", &self.members.len()).finish_non_exhaustive()
     }
 }
 

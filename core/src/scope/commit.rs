@@ -66,10 +66,9 @@ impl Scope {
     }
 
     pub(crate) fn begin_commit(&self) -> Result<RunningCommit> {
-        let leases = self.0.state.lock().leases();
         let engine = self.0.locks.engine();
         engine.state.lock().table.check_open()?;
-        leases.iter().try_for_each(check_room)?;
+        self.leases().iter().try_for_each(check_room)?;
 
         let (mut state, mut engine) = (self.0.state.lock(), engine.state.lock());
         state.check_open().and(engine.table.check_open())?;

@@ -6,10 +6,10 @@ mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::{fmt, mem};
 
 use futures_util::future::join_all;
 
@@ -24,7 +24,8 @@ use crate::{Error, ErrorKind, Guard, Lease, Locks, Result};
 /// options that it was first taken with. Asking for a stricter mode than is held, such as exclusive
 /// after shared, is [`InvalidInput`](ErrorKind::InvalidInput), since two scopes that did so would
 /// wait for each other. A clone that is used after the end gets [`Closed`](ErrorKind::Closed).
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Scope({:?})", self.leases())]
 pub struct Scope(Arc<ScopeInner>);
 
 struct ScopeInner {
@@ -113,12 +114,12 @@ impl Scope {
     /// If the scope holds a lock already, the timeout defaults to one lease. So two scopes that take
     /// locks in opposite orders end in [`TimedOut`](ErrorKind::TimedOut), not in a deadlock.
     pub fn lock(&self, name: impl AsRef<str>) -> Request<Self, Wait> {
-        Request::wait(self.clone(), name.as_ref())
+        self.0.locks.lock(name).with_source(|_| self.clone())
     }
 
     /// Takes a lock until the scope ends if it is free, and otherwise gives `None`.
     pub fn try_lock(&self, name: impl AsRef<str>) -> Request<Self, Try> {
-        Request::try_once(self.clone(), name.as_ref())
+        self.0.locks.try_lock(name).with_source(|_| self.clone())
     }
 
     /// Waits for several locks, to give their leases in order of name, without repeats.
@@ -130,16 +131,20 @@ impl Scope {
         &self,
         names: impl IntoIterator<Item: AsRef<str>>,
     ) -> Request<Self, Wait<Names>> {
-        Request::wait_all(self.clone(), names)
+        let names: BTreeSet<Arc<str>> =
+            names.into_iter().map(|name| name.as_ref().into()).collect();
+        let kind = Wait { target: Names(Vec::from_iter(names)), timeout: None };
+        self.0.locks.request(kind).with_source(|_| self.clone())
     }
 
     /// Whether work that has just finished may keep its result.
     pub(crate) fn verdict(&self) -> Result<()> {
-        let (has_committed, leases) = {
-            let state = self.0.state.lock();
-            (state.has_committed, state.leases())
-        };
-        if has_committed { Ok(()) } else { leases.iter().try_for_each(Lease::check) }
+        let has_committed = self.0.state.lock().has_committed;
+        if has_committed { Ok(()) } else { self.leases().iter().try_for_each(Lease::check) }
+    }
+
+    fn leases(&self) -> Vec<Lease> {
+        self.0.state.lock().guards.values().map(Guard::lease).collect()
     }
 
     /// Changes the state, and drops the guards if that leaves nothing that needs them.
@@ -157,21 +162,10 @@ impl State {
     fn check_open(&self) -> Result<()> {
         if self.ended { Err(ended()) } else { Ok(()) }
     }
-
-    fn leases(&self) -> Vec<Lease> {
-        self.guards.values().map(Guard::lease).collect()
-    }
 }
 
 fn ended() -> Error {
     Error::new(ErrorKind::Closed, "this scope has ended")
-}
-
-impl fmt::Debug for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let leases = self.0.state.lock().leases();
-        f.debug_tuple("Scope").field(&leases).finish()
-    }
 }
 
 /// A scope whose work is running. Dropping this ends it.

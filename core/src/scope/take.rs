@@ -11,8 +11,8 @@ use super::{Scope, State, ended};
 use crate::backend::Action;
 use crate::engine::acquire;
 use crate::lease::OnDrop;
-use crate::options::{Options, Terms, check_name};
-use crate::request::{Names, Request, Try, Wait, check};
+use crate::options::{Terms, check_name};
+use crate::request::{Names, Request, Try, Wait};
 use crate::table::Goal;
 use crate::{Error, ErrorKind, Guard, Lease, Result};
 
@@ -24,8 +24,8 @@ impl IntoFuture for Request<Scope, Wait<Names>> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { source: scope, kind: Wait { target: Names(names), timeout }, options } = self;
-        Box::pin(async move { scope.take(&names, options, timeout).await })
+        let Self { source: scope, kind: Wait { target: Names(names), timeout }, terms } = self;
+        Box::pin(async move { scope.take(&names, terms, timeout).await })
     }
 }
 
@@ -34,9 +34,9 @@ impl IntoFuture for Request<Scope, Wait> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { source: scope, kind: Wait { target: name, timeout }, options } = self;
+        let Self { source: scope, kind: Wait { target: name, timeout }, terms } = self;
         Box::pin(async move {
-            scope.take(slice::from_ref(&name), options, timeout).await?.pop().ok_or_else(ended)
+            scope.take(slice::from_ref(&name), terms, timeout).await?.pop().ok_or_else(ended)
         })
     }
 }
@@ -46,9 +46,9 @@ impl IntoFuture for Request<Scope, Try> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { source: scope, kind: Try { name }, options } = self;
+        let Self { source: scope, kind: Try { name }, terms } = self;
         Box::pin(async move {
-            match scope.take(&[name], options, Some(Duration::ZERO)).await {
+            match scope.take(&[name], terms, Some(Duration::ZERO)).await {
                 Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
                 leases => Ok(leases?.pop()),
             }
@@ -61,17 +61,17 @@ impl Scope {
     async fn take(
         &self,
         names: &[Arc<str>],
-        options: Options,
+        terms: Terms,
         timeout: Option<Duration>,
     ) -> Result<Vec<Lease>> {
         let engine = self.0.locks.engine();
         names.iter().try_for_each(|name| check_name(name))?;
         let Some(first) = names.first() else { return Ok(Vec::new()) };
-        let terms = check(&self.0.locks, first, options)?;
+        let terms = self.0.locks.check(first, terms)?;
         // Holding one lock while waiting for another is how deadlocks start.
         let holds_any = !self.0.state.lock().guards.is_empty();
         let timeout = timeout.or(holds_any.then_some(terms.lease));
-        let goal = Goal::new(timeout, engine.clock.now());
+        let goal = self.0.locks.goal(timeout);
 
         let taking = async {
             let missing = self.reserve(names, &terms, goal).await?;
@@ -105,7 +105,13 @@ impl Scope {
         let limit =
             if goal.waits() { goal.deadline } else { Some(goal.started + SIBLING_PATIENCE) };
         let missing = self.0.state.until(|state| state.reserve(names, terms).transpose());
-        terms.clock.before(limit, missing).await.unwrap_or_else(|| Err(Error::timed_out(&names[0])))
+        self.0
+            .locks
+            .engine()
+            .clock
+            .before(limit, missing)
+            .await
+            .unwrap_or_else(|| Err(Error::timed_out(&names[0])))
     }
 
     /// Tries all the locks at once. At the first that is busy, it gives back those after it and waits.
@@ -117,7 +123,7 @@ impl Scope {
         mut goal: Goal,
     ) -> Result<Vec<Guard>> {
         let provisional = async |name: &Arc<str>, goal| {
-            let goal = Goal { started: terms.clock.now(), ..goal };
+            let goal = Goal { started: self.0.locks.engine().clock.now(), ..goal };
             let guard = acquire(&self.0.locks, name, terms, goal).await?;
             Ok::<_, Error>(guard.inspect(|guard| guard.view().set_on_drop(OnDrop::Undo)))
         };

@@ -9,11 +9,10 @@ use super::release::{Release, leaves_nothing};
 use super::tries::{ABANDONED, Tries, retry_at};
 use super::{Key, Route};
 use crate::backend::{
-    Action, Claim, HEARTBEAT, Notice, Operation, Outcome, Place, REQUEST_LIMIT, Token,
+    Action, Claim, HEARTBEAT, Notice, Operation, Outcome, Place, REQUEST_LIMIT, Turn,
 };
 use crate::deadline::{deadline, is_fresh};
-use crate::options::Terms;
-use crate::{Error, Lease, Result};
+use crate::{Error, Result};
 
 /// A grant that is too old to hand out, or in doubt, is first extended. That is a refresh. After this
 /// many, the backend counts as too slow.
@@ -58,8 +57,8 @@ impl Goal {
     }
 
     /// When to give up on an outage that begins at `now`.
-    fn limit(self, terms: &Terms, now: Instant) -> Instant {
-        self.cap(now + if self.waits() { terms.lease.max(REQUEST_LIMIT) } else { REQUEST_LIMIT })
+    fn limit(self, lease: Duration, now: Instant) -> Instant {
+        self.cap(now + if self.waits() { lease.max(REQUEST_LIMIT) } else { REQUEST_LIMIT })
     }
 
     /// `moment`, or the deadline if that is sooner.
@@ -69,9 +68,9 @@ impl Goal {
 }
 
 pub(super) struct Acquire {
-    key: Key,
-    claim: Arc<Claim>,
-    terms: Terms,
+    pub(super) claim: Arc<Claim>,
+    /// The holder's, which the claim's can exceed.
+    lease: Duration,
     goal: Goal,
     /// What is in its way may be a guard that was dropped here a moment ago.
     is_behind_release: bool,
@@ -105,34 +104,19 @@ struct Heard {
 
 pub(super) enum Progress {
     Pending,
-    Ended(Result<Option<Lease>>),
+    /// The fence, and until when the lock is surely held.
+    Granted(i64, Instant),
+    Busy,
+    Failed(Error),
     /// With a new token, since a quorum may still be giving back what the refused one got.
-    StartAgain(Box<(Arc<str>, Terms, Goal)>),
+    StartAgain(Box<Goal>),
 }
 
 impl Acquire {
-    pub(super) fn new(
-        key: Key,
-        token: Token,
-        name: &Arc<str>,
-        terms: &Terms,
-        goal: Goal,
-        is_behind_release: bool,
-    ) -> Self {
-        let (mode, label) = (terms.mode, terms.label.clone());
-        // So that `min_hold` outlasts a crash.
-        let (lease, fence_floor) = (terms.lease.max(terms.min_hold), goal.fence);
-        Self {
-            key,
-            claim: Arc::new(Claim { name: name.clone(), token, lease, mode, label, fence_floor }),
-            terms: terms.clone(),
-            goal,
-            is_behind_release,
-            step: Step::Waiting { until: goal.started, asked: None },
-            needs_release: false,
-            refreshes: 0,
-            heard: Heard::default(),
-        }
+    pub(super) fn new(claim: Claim, lease: Duration, goal: Goal, is_behind_release: bool) -> Self {
+        let (claim, heard) = (Arc::new(claim), Heard::default());
+        let (step, needs_release) = (Step::Waiting { until: goal.started, asked: None }, false);
+        Self { claim, lease, goal, is_behind_release, step, needs_release, refreshes: 0, heard }
     }
 
     pub(super) fn send_at(&self) -> Option<Instant> {
@@ -160,16 +144,15 @@ impl Acquire {
                     Step::Granted { fence, since }
                 }
                 (Step::Waiting { .. }, _) => self.ask(None, now),
-                (&Step::Granted { fence, since }, _) => {
-                    let (lease, end) = (self.terms.lease, deadline(since, self.terms.lease));
-                    if self.can_hand_out(since, now) {
-                        let lease = Lease::new(self.key, &self.claim, &self.terms, fence, end, now);
-                        return Progress::Ended(Ok(Some(lease)));
-                    } else if self.refreshes == MOST_REFRESHES {
-                        let text =
-                            format!("the backend answers too slowly for a lease of {lease:?}");
-                        return Progress::Ended(Err(Error::unavailable(text)));
-                    }
+                (&Step::Granted { fence, since }, _) if self.can_hand_out(since, now) => {
+                    return Progress::Granted(fence, deadline(since, self.lease));
+                }
+                (Step::Granted { .. }, _) if self.refreshes == MOST_REFRESHES => {
+                    let text =
+                        format!("the backend answers too slowly for a lease of {:?}", self.lease);
+                    return Progress::Failed(Error::unavailable(text));
+                }
+                (&Step::Granted { fence, .. }, _) => {
                     self.refreshes += 1;
                     self.ask(Some(fence), now)
                 }
@@ -177,26 +160,19 @@ impl Acquire {
                     // A request that the timeout cut short is no sign of an outage.
                     let was_silent = tries.is_in_flight && tries.at + HEARTBEAT <= *limit;
                     let is_outage = tries.last_error.is_some() || was_silent;
-                    let has_time =
-                        self.goal.waits() && self.goal.deadline.is_none_or(|end| now < end);
-                    if is_outage || !has_time {
-                        let is_busy = self.goal.was_busy && !is_outage;
-                        return Progress::Ended(if is_busy {
-                            Ok(None)
-                        } else {
-                            Err(tries.error())
-                        });
+                    let is_over =
+                        !self.goal.waits() || self.goal.deadline.is_some_and(|end| now >= end);
+                    if is_outage || is_over && !self.goal.was_busy {
+                        return Progress::Failed(tries.error());
+                    } else if is_over {
+                        return Progress::Busy;
                     }
                     // This process was too slow to send it in time.
                     let (tries, refresh) = (tries.clone(), *refresh);
-                    Step::Asking { tries, limit: self.goal.limit(&self.terms, now), refresh }
+                    Step::Asking { tries, limit: self.goal.limit(self.lease, now), refresh }
                 }
-                (Step::Refused { tries_again: false, .. }, _) => return Progress::Ended(Ok(None)),
-                (Step::Refused { .. }, _) => {
-                    let goal = Goal { refusals: self.goal.refusals.saturating_add(1), ..self.goal };
-                    let request = (self.claim.name.clone(), self.terms.clone(), goal);
-                    return Progress::StartAgain(request.into());
-                }
+                (Step::Refused { tries_again: false, .. }, _) => return Progress::Busy,
+                (Step::Refused { .. }, _) => return Progress::StartAgain(self.goal.into()),
             };
         }
         Progress::Pending
@@ -214,14 +190,11 @@ impl Acquire {
         if let (Action::Enqueue(place), None) = (&mut self.goal.action, &refresh) {
             place.attempt = place.attempt.wrapping_add(1);
         }
-        Some(Operation::new(
-            self.claim.clone(),
-            refresh.map_or(self.goal.action, |_| Action::Extend),
-        ))
+        let action = refresh.map_or(self.goal.action, |_| Action::Extend);
+        Some(Operation::new(self.claim.clone(), action))
     }
 
     pub(super) fn answer(&mut self, answer: &Result<Outcome>, now: Instant) {
-        let Goal { started, refusals, .. } = self.goal;
         let Step::Asking { tries, limit, refresh } = &mut self.step else { return };
         self.needs_release |= !leaves_nothing(answer);
         // A repeated acquire may only have found the grant that an earlier one made.
@@ -232,27 +205,28 @@ impl Acquire {
                     // It gives up at once.
                     *limit = now;
                 } else if error.is_pause() && self.goal.waits() {
-                    *limit = self.goal.limit(&self.terms, now);
+                    *limit = self.goal.limit(self.lease, now);
                 }
                 return tries.fail(error, self.claim.token, now);
             }
             // A refresh has succeeded, or else the grant is gone and it asks again.
-            (Ok(Outcome::Yes), Some(fence)) => Step::Granted { fence, since: sent },
+            (Ok(Outcome::Bool(true)), Some(fence)) => Step::Granted { fence, since: sent },
             (Ok(_), Some(_)) => Step::Waiting { until: now, asked: None },
-            (Ok(Outcome::Granted(fence)), None) => Step::Granted { fence, since },
+            (Ok(Outcome::Turn(Turn::Granted(fence))), None) => Step::Granted { fence, since },
             // A ticket's token has been swapped.
-            (Ok(Outcome::Yes), None) => Step::Granted { fence: self.goal.fence, since },
-            (Ok(Outcome::Queued { arrival, ask_again }), None) => {
+            (Ok(Outcome::Bool(true)), None) => Step::Granted { fence: self.goal.fence, since },
+            (Ok(Outcome::Turn(Turn::Queued { arrival, ask_again })), None) => {
                 if let Action::Enqueue(place) = &mut self.goal.action {
                     place.arrival = Some(arrival);
                 }
                 Step::Waiting { until: now + ask_again.min(HEARTBEAT), asked: Some(sent) }
             }
-            (Ok(Outcome::No), None) => {
-                let is_behind = self.is_behind_release && now < started + REQUEST_LIMIT;
+            (Ok(_), None) => {
+                self.goal.refusals = self.goal.refusals.saturating_add(1);
+                let is_behind = self.is_behind_release && now < self.goal.started + REQUEST_LIMIT;
                 let tries_again = is_behind || self.goal.waits();
-                let is_at_once = !tries_again || is_behind && refusals == 0;
-                let later = retry_at(refusals.saturating_add(1), self.claim.token, now);
+                let is_at_once = !tries_again || is_behind && self.goal.refusals == 1;
+                let later = retry_at(self.goal.refusals, self.claim.token, now);
                 Step::Refused { until: if is_at_once { now } else { later }, tries_again }
             }
         };
@@ -279,19 +253,20 @@ impl Acquire {
     ///
     /// That must not overtake a request in flight, or the lock would stay taken. So it is due only when
     /// the request is answered, or abandoned.
-    pub(super) fn undo(&self, now: Instant) -> Option<Release> {
+    pub(super) fn undo(&self, now: Instant) -> Option<Box<Release>> {
         let due = match &self.step {
             Step::Asking { tries, refresh: None, .. } if tries.is_in_flight => tries.at + ABANDONED,
             _ => self.needs_release.then_some(now)?,
         };
-        Some(Release { depends_on_acquire: !self.needs_release, ..Release::new(&self.claim, due) })
+        let depends_on_acquire = !self.needs_release;
+        Some(Box::new(Release { depends_on_acquire, ..Release::new(&self.claim, due) }))
     }
 
     fn can_hand_out(&self, since: Instant, now: Instant) -> bool {
-        !self.heard.doubt && is_fresh(deadline(since, self.terms.lease), self.terms.lease, now)
+        !self.heard.doubt && is_fresh(deadline(since, self.lease), self.lease, now)
     }
 
     fn ask(&self, refresh: Option<i64>, now: Instant) -> Step {
-        Step::Asking { tries: Tries::new(now), limit: self.goal.limit(&self.terms, now), refresh }
+        Step::Asking { tries: Tries::new(now), limit: self.goal.limit(self.lease, now), refresh }
     }
 }

@@ -1,15 +1,16 @@
 //! One token: which state it is in, and how it goes from one to the next.
 
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use tokio::time::Instant;
 
 use super::Route;
-use super::acquire::{Acquire, Progress};
+use super::acquire::Acquire;
 use super::hold::Hold;
 use super::release::Release;
 use crate::backend::{Notice, Operation, Outcome, REQUEST_LIMIT};
+use crate::deadline::deadline;
 use crate::lease::{End, OnDrop};
 use crate::{Lease, Result};
 
@@ -28,44 +29,44 @@ pub(super) enum State {
     Acquiring(Box<Acquire>),
     Held(Hold),
     Releasing(Box<Release>),
+    /// The result of a release, until its caller collects it.
+    Released(Result<bool>),
     Gone,
 }
 
 impl Entry {
     /// When it has something to send, and on which route. If both are due, the one that came due later is sent.
-    pub(super) fn sends(&self) -> [Option<(Instant, Route)>; 2] {
-        let on = |route, moment: Option<Instant>| moment.map(|moment| (moment, route));
-        match (&self.state, self.pending_release()) {
-            (State::Acquiring(acquire), _) => [on(self.route, acquire.send_at()), None],
-            (State::Held(hold), _) => {
-                let repeat = hold.repeat_at.filter(|_| self.route == Route::Direct);
-                [on(Route::Renewals, hold.renew_at), on(Route::Direct, repeat)]
+    pub(super) fn sends(&self) -> [(Option<Instant>, Route); 2] {
+        match &self.state {
+            State::Acquiring(acquire) => [(acquire.send_at(), self.route), (None, self.route)],
+            State::Held(hold) => {
+                let repeat_at = hold.repeat_at.filter(|_| self.route == Route::Direct);
+                [(hold.renew_at, Route::Renewals), (repeat_at, Route::Direct)]
             }
-            (_, Some(release)) => {
-                let take_over = release.take_over_at(self.route);
-                [on(self.route, release.tries.due()), on(Route::Background, Some(take_over))]
+            State::Releasing(release) => {
+                let take_over_at = Some(release.take_over_at(self.route));
+                [(release.tries.due(), self.route), (take_over_at, Route::Background)]
             }
-            (_, None) => [None, None],
+            State::Released(_) | State::Gone => [(None, self.route); 2],
         }
     }
 
-    pub(super) fn pending_release(&self) -> Option<&Release> {
-        let State::Releasing(release) = &self.state else { return None };
-        release.result.is_none().then_some(release)
+    pub(super) fn is_releasing(&self) -> bool {
+        matches!(self.state, State::Releasing(_))
     }
 
     /// The lock of a pending release that no caller awaits.
     pub(super) fn unawaited(&self) -> Option<&Arc<str>> {
-        let release = self.pending_release().filter(|release| release.caller_waits_until.is_none());
-        release.map(|release| &release.claim.name)
+        let State::Releasing(release) = &self.state else { return None };
+        release.caller_waits_until.is_none().then_some(&release.claim.name)
     }
 
     /// When a future that is waiting can go on. A time that has passed means at once.
-    pub(super) fn wake_at(&self) -> Option<Instant> {
-        match (&self.state, &self.waker) {
-            (State::Acquiring(acquire), Some(_)) => Some(acquire.wake_at()),
-            (State::Releasing(release), Some(_)) => release.caller_waits_until,
-            _ => None,
+    pub(super) fn wake_at(&self, now: Instant) -> Option<Instant> {
+        match self.waker.as_ref().and(Some(&self.state))? {
+            State::Acquiring(acquire) => Some(acquire.wake_at()),
+            State::Releasing(release) => release.caller_waits_until.or(Some(now)),
+            State::Held(_) | State::Released(_) | State::Gone => Some(now),
         }
     }
 
@@ -73,23 +74,13 @@ impl Entry {
         if let State::Held(hold) = &self.state { Some(&hold.lease) } else { None }
     }
 
-    pub(super) fn is_gone(&self) -> bool {
+    pub(super) fn poll_release(&self, now: Instant) -> Poll<Result<bool>> {
         match &self.state {
-            State::Releasing(release) => {
-                release.result.is_some() && release.caller_waits_until.is_none()
-            }
-            state => matches!(state, State::Gone),
+            State::Releasing(release) if release.caller_waits_until > Some(now) => Poll::Pending,
+            State::Releasing(release) => Poll::Ready(Err(release.tries.error())),
+            State::Released(result) => Poll::Ready(result.clone()),
+            _ => Poll::Ready(Ok(false)),
         }
-    }
-
-    /// `None` if it is not acquiring.
-    pub(super) fn poll(&mut self, now: Instant) -> Option<Progress> {
-        let State::Acquiring(acquire) = &mut self.state else { return None };
-        let progress = acquire.poll(now);
-        if let Progress::Ended(Ok(Some(lease))) = &progress {
-            self.state = State::Held(Hold::new(lease.clone(), now));
-        }
-        Some(progress)
     }
 
     /// Keeps the waker of a future that has to wait, or else goes on without that future.
@@ -103,22 +94,26 @@ impl Entry {
             State::Acquiring(acquire) => acquire.send(now),
             State::Held(hold) => hold.send(route, now),
             State::Releasing(release) => Some(release.send(route, now)),
-            State::Gone => None,
+            State::Released(_) | State::Gone => None,
         }
     }
 
     pub(super) fn answer(
         &mut self,
-        operation: &Operation,
+        asked: &Operation,
         sent: Instant,
         answer: &Result<Outcome>,
         now: Instant,
     ) {
         match &mut self.state {
             State::Acquiring(acquire) => acquire.answer(answer, now),
-            State::Held(hold) => hold.answer(answer, sent, operation.claim.lease, now),
-            State::Releasing(release) => release.answer(operation.action, answer, now),
-            State::Gone => {}
+            State::Held(hold) => hold.answer(answer, deadline(sent, asked.claim.lease), now),
+            State::Releasing(release) => {
+                let Some(result) = release.answer(asked.action, answer, now) else { return };
+                self.state =
+                    release.caller_waits_until.map_or(State::Gone, |_| State::Released(result));
+            }
+            _ => {}
         }
     }
 
@@ -135,18 +130,13 @@ impl Entry {
     pub(super) fn let_go(&mut self, why: End, route: Route, is_awaited: bool, now: Instant) {
         let Some(lease) = self.lease() else { return };
         let (grant, (deadline, on_drop)) = (lease.grant(), lease.end(why, now));
-        let min_hold_ends = match on_drop {
-            OnDrop::Lapse if !is_awaited => return self.state = State::Gone,
-            OnDrop::Undo => None,
-            OnDrop::Release | OnDrop::Lapse => Some(grant.min_hold_ends),
-        };
-        let release = Release {
-            min_hold_ends,
-            deadline,
-            caller_waits_until: is_awaited.then(|| now + REQUEST_LIMIT),
-            ..Release::new(&grant.claim, now)
-        };
-        (self.route, self.state) = (route, State::Releasing(Box::new(release)));
+        if on_drop == OnDrop::Lapse && !is_awaited {
+            return self.state = State::Gone;
+        }
+        let mut release = Box::new(Release { deadline, ..Release::new(&grant.claim, now) });
+        release.min_hold_ends = (on_drop != OnDrop::Undo).then_some(grant.min_hold_ends);
+        release.caller_waits_until = is_awaited.then(|| now + REQUEST_LIMIT);
+        (self.route, self.state) = (route, State::Releasing(release));
     }
 
     /// Goes on without its future. An acquire gives back whatever it may have got.
@@ -154,10 +144,10 @@ impl Entry {
         self.waker = None;
         match &mut self.state {
             State::Acquiring(acquire) => {
-                self.state =
-                    acquire.undo(now).map_or(State::Gone, |undo| State::Releasing(undo.into()));
+                self.state = acquire.undo(now).map_or(State::Gone, State::Releasing);
             }
             State::Releasing(release) => release.caller_waits_until = None,
+            State::Released(_) => self.state = State::Gone,
             State::Held(_) | State::Gone => {}
         }
     }

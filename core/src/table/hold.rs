@@ -1,12 +1,9 @@
 //! Keeping a lock: renewing its lease, and ending that when the backend says no.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use super::Route;
 use crate::backend::{Action, Operation, Outcome};
-use crate::deadline::deadline;
 use crate::lease::{End, Grant};
 use crate::{Lease, Result};
 
@@ -20,10 +17,8 @@ pub(super) struct Hold {
 }
 
 impl Hold {
-    pub(super) fn new(lease: Lease, now: Instant) -> Self {
-        let renewal = lease.grant().renewal;
-        let renew_at = lease.held_at(now).ok().and_then(|end| renewal.renew_at(end, now));
-        Self { lease, renew_at, repeat_at: None }
+    pub(super) fn new(lease: Lease, deadline: Instant, now: Instant) -> Self {
+        Self { renew_at: lease.grant().renewal.renew_at(deadline, now), repeat_at: None, lease }
     }
 
     /// The renewal, unless the lease has ended. Another is due in case this one goes unanswered.
@@ -39,25 +34,18 @@ impl Hold {
         Some(Operation::new(claim.lasting(renewal.length(now)), Action::Extend))
     }
 
-    /// Takes the answer to a renewal for `asked`.
-    pub(super) fn answer(
-        &mut self,
-        answer: &Result<Outcome>,
-        sent: Instant,
-        asked: Duration,
-        now: Instant,
-    ) {
-        let renewal = self.lease.grant().renewal;
-        let wants_repeat = self.repeat_at.take().is_some();
+    /// Takes the answer to a renewal that, if it has succeeded, makes the lock last `until` then.
+    pub(super) fn answer(&mut self, answer: &Result<Outcome>, until: Instant, now: Instant) {
+        let (renewal, repeat_at) = (self.lease.grant().renewal, self.repeat_at.take());
         match answer {
-            Ok(Outcome::Yes) => {
-                let end = self.lease.prolong(deadline(sent, asked), now);
+            Ok(Outcome::Bool(true)) => {
+                let end = self.lease.prolong(until, now);
                 self.renew_at = end.and_then(|end| renewal.renew_at(end, now));
             }
             Ok(_) => self.revoke(now),
             Err(_) => {
                 (self.renew_at, self.repeat_at) =
-                    (Some(renewal.retry_at(now)), wants_repeat.then_some(now))
+                    (Some(renewal.retry_at(now)), repeat_at.and(Some(now)))
             }
         }
     }

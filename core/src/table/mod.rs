@@ -30,10 +30,12 @@ use tokio::time::Instant;
 pub(crate) use self::acquire::Goal;
 use self::acquire::{Acquire, Progress};
 use self::entry::{Entry, State};
+use self::hold::Hold;
 pub(crate) use self::schedule::Route;
 use self::schedule::Schedule;
-use crate::backend::{Notice, Operation, Outcome, Tokens};
-use crate::lease::End;
+use crate::backend::{Claim, Notice, Operation, Outcome, Tokens};
+use crate::clock::Clock;
+use crate::lease::{End, Grant};
 use crate::options::Terms;
 use crate::{Error, Lease, Result};
 
@@ -49,8 +51,9 @@ pub(crate) struct Table {
     /// The pending releases that no caller awaits, by lock.
     pub(crate) unawaited: BTreeSet<(Arc<str>, Key)>,
     tokens: Tokens,
+    clock: Clock,
     next_key: Key,
-    pub(crate) is_closed: bool,
+    is_closed: bool,
     /// For the caller to carry out, once it has let go of the table.
     pub(crate) events: SmallVec<[Event; 2]>,
 }
@@ -66,55 +69,46 @@ pub(crate) enum Event {
 
 /// What futures and guards ask for.
 impl Table {
-    pub(crate) fn new(tokens: Tokens) -> Self {
+    /// Its leases will tell the time by `clock`.
+    pub(crate) fn new(tokens: Tokens, clock: Clock) -> Self {
         let (entries, schedule, unawaited, events) = Default::default();
-        Self { entries, schedule, unawaited, tokens, next_key: 0, is_closed: false, events }
+        Self { entries, schedule, unawaited, tokens, clock, next_key: 0, is_closed: false, events }
     }
 
-    /// Enters a claim with a new token. Nothing is sent until it is [polled](Self::poll_acquire).
-    pub(crate) fn acquire(&mut self, name: &Arc<str>, terms: &Terms, mut goal: Goal) -> Key {
-        let key = self.next_key;
-        self.next_key += 1;
-        let first_key = *goal.first_key.get_or_insert(key);
-        let is_behind =
-            !self.unawaited.is_empty() && self.unawaited_on(name).any(|other| other < first_key);
-        let acquire = Acquire::new(key, self.tokens.token(key), name, terms, goal, is_behind);
-        let state = State::Acquiring(Box::new(acquire));
-        // Timers are only ever made earlier. Starting with this one saves a short hold from replacing it.
-        let timer = goal.started + release::TAKE_OVER;
-        self.schedule.timers.insert((timer, key));
-        self.entries.insert(
-            key,
-            Entry { route: goal.route, state, waker: None, queued: None, timer: Some(timer) },
-        );
-        key
-    }
-
-    /// Moves an acquire on, and gives its lease, or `None` if the lock is busy. One that polls the
-    /// backend gets a new token each time, and so a new `key`.
+    /// Moves an acquire on, and gives its lease, or `None` if the lock is busy. The first poll enters its
+    /// claim and sets `key`. One that polls the backend gets a new token each time, and so a new key.
     ///
     /// Only this collects a grant or keeps a place in a queue. So if nobody polls a future, its place
     /// lapses and its grant is never renewed.
     pub(crate) fn poll_acquire(
         &mut self,
-        key: &mut Key,
+        key: &mut Option<Key>,
+        (name, terms, goal): (&Arc<str>, &Terms, &Goal),
         waker: &Waker,
         now: Instant,
     ) -> Poll<Result<Option<Lease>>> {
-        let (mut progress, is_closed) = (None, self.is_closed);
-        self.change(*key, now, &mut |entry| {
-            progress = if is_closed { None } else { entry.poll(now) };
-            entry.end_poll(matches!(progress, Some(Progress::Pending)), waker, now);
-        });
-        match progress.ok_or_else(Error::closed)? {
-            Progress::Pending => Poll::Pending,
-            Progress::Ended(result) => Poll::Ready(result),
-            Progress::StartAgain(request) => {
-                let (name, terms, goal) = *request;
-                *key = self.acquire(&name, &terms, goal);
-                self.poll_acquire(key, waker, now)
+        self.check_open()?;
+        let own = *key.get_or_insert_with(|| self.enter(name, terms, *goal));
+        let (mut poll, mut again, clock) = (Poll::Pending, None, self.clock);
+        self.change(own, now, &mut |entry| {
+            let State::Acquiring(acquire) = &mut entry.state else { return };
+            match acquire.poll(now) {
+                Progress::Pending => {}
+                Progress::Granted(fence, until) => {
+                    let grant = Grant::new(own, &acquire.claim, fence, terms, clock, now);
+                    let hold = Hold::new(Lease::new(grant, until), until, now);
+                    (poll, entry.state) =
+                        (Poll::Ready(Ok(Some(hold.lease.clone()))), State::Held(hold));
+                }
+                Progress::Busy => poll = Poll::Ready(Ok(None)),
+                Progress::Failed(error) => poll = Poll::Ready(Err(error)),
+                Progress::StartAgain(goal) => again = Some(goal),
             }
-        }
+            entry.end_poll(poll.is_pending() && again.is_none(), waker, now);
+        });
+        let Some(goal) = again else { return poll };
+        *key = None;
+        self.poll_acquire(key, (name, terms, &goal), waker, now)
     }
 
     /// Ends a lease, and releases its lock unless that is to be left to lapse.
@@ -134,9 +128,7 @@ impl Table {
         let mut poll = Poll::Ready(Ok(false));
         self.change(key, now, &mut |entry| {
             entry.let_go(End::Released, route, true, now);
-            if let State::Releasing(release) = &entry.state {
-                poll = release.poll(now);
-            }
+            poll = entry.poll_release(now);
             entry.end_poll(poll.is_pending(), waker, now);
         });
         poll
@@ -150,14 +142,12 @@ impl Table {
     /// Refuses new acquires and cancels the pending ones, whether or not they are polled again.
     pub(crate) fn close(&mut self, now: Instant) {
         self.is_closed = true;
-        let mut wakers = Vec::new();
         self.change_all(now, |entry| {
-            if let State::Acquiring(_) = entry.state {
-                wakers.extend(entry.waker.take().map(Event::Wake));
-                entry.cancel(now);
+            if let State::Acquiring(acquire) = &entry.state {
+                // Its waker stays, and is woken since the entry has nothing more for it.
+                entry.state = acquire.undo(now).map_or(State::Gone, State::Releasing);
             }
         });
-        self.events.extend(wakers);
     }
 
     pub(crate) fn let_go_of_all(&mut self, route: Route, now: Instant) {
@@ -177,11 +167,12 @@ impl Table {
     }
 
     pub(crate) fn is_releasing(&self, key: Key) -> bool {
-        self.entries.get(&key).and_then(Entry::pending_release).is_some()
+        self.entries.get(&key).is_some_and(Entry::is_releasing)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+    /// Whether it will never have anything to do again.
+    pub(crate) fn is_finished(&self) -> bool {
+        self.is_closed && self.entries.is_empty()
     }
 
     pub(crate) fn has_holders(&self) -> bool {
@@ -246,13 +237,13 @@ impl Table {
     fn change(&mut self, key: Key, now: Instant, step: &mut dyn FnMut(&mut Entry)) {
         let Some(entry) = self.entries.get_mut(&key) else { return };
         let (lease, unawaited) = (entry.lease().cloned(), entry.unawaited().cloned());
-        let was_releasing = entry.pending_release().is_some();
+        let was_releasing = entry.is_releasing();
         step(entry);
 
         if let Some(lease) = lease.filter(|lease| lease.end_reason().is_some()) {
             self.events.push(Event::Ended(lease));
         }
-        if was_releasing && entry.pending_release().is_none() {
+        if was_releasing && !entry.is_releasing() {
             self.events.push(Event::Released);
         }
         match (unawaited, entry.unawaited()) {
@@ -260,18 +251,38 @@ impl Table {
             (Some(name), None) => _ = self.unawaited.remove(&(name, key)),
             _ => {}
         }
-        let wake_at = entry.wake_at();
-        if let Some(waker) = entry.waker.take_if(|_| wake_at.is_some_and(|moment| moment <= now)) {
-            self.events.push(Event::Wake(waker));
+        if entry.wake_at(now).is_some_and(|moment| moment <= now) {
+            self.events.extend(entry.waker.take().map(Event::Wake));
         }
-        self.schedule.place(key, entry, wake_at.filter(|moment| *moment > now), now);
-        if entry.is_gone() {
+        self.schedule.place(key, entry, now);
+        if let State::Gone = entry.state {
             entry.timer.map(|timer| self.schedule.timers.remove(&(timer, key)));
             self.entries.remove(&key);
             if self.entries.capacity() > 8 * self.entries.len() + 1024 {
                 self.entries.shrink_to_fit();
             }
         }
+    }
+
+    /// Makes the entry of a claim with a new token.
+    fn enter(&mut self, name: &Arc<str>, terms: &Terms, mut goal: Goal) -> Key {
+        let key = self.next_key;
+        self.next_key += 1;
+        let first_key = *goal.first_key.get_or_insert(key);
+        let is_behind =
+            !self.unawaited.is_empty() && self.unawaited_on(name).any(|other| other < first_key);
+        let (name, token, label) = (name.clone(), self.tokens.token(key), terms.label.clone());
+        // So that `min_hold` outlasts a crash.
+        let lease = terms.lease.max(terms.min_hold);
+        let claim = Claim { name, token, lease, mode: terms.mode, label, fence_floor: goal.fence };
+        let state = State::Acquiring(Acquire::new(claim, terms.lease, goal, is_behind).into());
+        // Timers are only ever made earlier. Starting with this one saves a short hold from replacing it.
+        let timer = goal.started + release::TAKE_OVER;
+        self.schedule.timers.insert((timer, key));
+        let entry =
+            Entry { route: goal.route, state, waker: None, queued: None, timer: Some(timer) };
+        self.entries.insert(key, entry);
+        key
     }
 
     fn unawaited_on(&self, name: &Arc<str>) -> impl Iterator<Item = Key> + use<'_> {

@@ -1,7 +1,6 @@
 //! A pending release. It is sent until it is answered, or the lock has surely expired.
 
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -28,25 +27,19 @@ pub(super) struct Release {
     /// There is nothing to release, unless an acquire that is in flight leaves something.
     pub(super) depends_on_acquire: bool,
     pub(super) caller_waits_until: Option<Instant>,
-    /// Once it has ended: whether the backend still had the lock.
-    pub(super) result: Option<Result<bool>>,
 }
 
 impl Release {
     /// The release of a claim that has no guard and no caller.
     pub(super) fn new(claim: &Arc<Claim>, due: Instant) -> Self {
-        let (min_hold_ends, was_in_background, depends_on_acquire, caller_waits_until, result) =
-            Default::default();
-        let (claim, deadline, tries) = (claim.clone(), due, Tries::new(due));
         Self {
-            claim,
-            min_hold_ends,
-            deadline,
-            tries,
-            was_in_background,
-            depends_on_acquire,
-            caller_waits_until,
-            result,
+            claim: claim.clone(),
+            min_hold_ends: None,
+            deadline: due,
+            tries: Tries::new(due),
+            was_in_background: false,
+            depends_on_acquire: false,
+            caller_waits_until: None,
         }
     }
 
@@ -59,14 +52,6 @@ impl Release {
         self.tries.at + if is_direct { patience } else { ABANDONED }
     }
 
-    pub(super) fn poll(&self, now: Instant) -> Poll<Result<bool>> {
-        match &self.result {
-            Some(result) => Poll::Ready(result.clone()),
-            None if self.caller_waits_until.is_some_and(|limit| now < limit) => Poll::Pending,
-            None => Poll::Ready(Err(self.tries.error())),
-        }
-    }
-
     pub(super) fn send(&mut self, route: Route, now: Instant) -> Operation {
         self.was_in_background = route == Route::Background;
         self.tries.send(now);
@@ -76,34 +61,40 @@ impl Release {
         }
     }
 
-    /// Takes the answer to any of the token's operations.
-    pub(super) fn answer(&mut self, action: Action, answer: &Result<Outcome>, now: Instant) {
-        let has_expired = now >= self.deadline + self.claim.lease.max(REQUEST_LIMIT);
-        let result = match (action, answer) {
-            (Action::Extend, _) => return,
+    /// Takes the answer to any of the token's operations. If that ends the release, it gives its result:
+    /// whether the backend still had the lock.
+    pub(super) fn answer(
+        &mut self,
+        action: Action,
+        answer: &Result<Outcome>,
+        now: Instant,
+    ) -> Option<Result<bool>> {
+        let may_last = || now < self.deadline + self.claim.lease.max(REQUEST_LIMIT);
+        match (action, answer) {
+            (Action::Extend, _) => {}
             (Action::Release | Action::HoldOn, Ok(outcome)) => {
                 // "Not yours" is what a release that took effect hears when it is repeated.
                 let is_repeat =
                     self.tries.first_unanswered.is_some_and(|sent| sent < self.deadline);
-                Ok(*outcome == Outcome::Yes || is_repeat)
+                return Some(Ok(!outcome.is_no() || is_repeat));
             }
             (Action::Release | Action::HoldOn, Err(error))
-                if error.is_transient() && !has_expired =>
+                if error.is_transient() && may_last() =>
             {
-                return self.tries.fail(error, self.claim.token, now);
+                self.tries.fail(error, self.claim.token, now);
             }
-            (Action::Release | Action::HoldOn, Err(error)) => Err(error.clone()),
+            (Action::Release | Action::HoldOn, Err(error)) => return Some(Err(error.clone())),
             // The acquire that it was held back for.
-            (_, acquired) if self.depends_on_acquire && leaves_nothing(acquired) => Ok(false),
-            _ => return self.tries.at = self.tries.at.min(now),
-        };
-        self.result.get_or_insert(result);
-        // That wakes the caller.
-        self.caller_waits_until = self.caller_waits_until.map(|_| now);
+            (_, acquired) if self.depends_on_acquire && leaves_nothing(acquired) => {
+                return Some(Ok(false));
+            }
+            _ => self.tries.at = self.tries.at.min(now),
+        }
+        None
     }
 }
 
 /// Whether an acquire with this answer has left neither a grant nor a place on the backend.
 pub(super) fn leaves_nothing(answer: &Result<Outcome>) -> bool {
-    answer.as_ref().map_or_else(|error| !error.may_have_had_effect(), |no| *no == Outcome::No)
+    answer.as_ref().map_or_else(|error| !error.may_have_had_effect(), |outcome| outcome.is_no())
 }

@@ -48,15 +48,10 @@ impl Schedule {
     }
 
     /// Queues an entry that has something to send now, and makes sure that its timer is not too late.
-    pub(super) fn place(
-        &mut self,
-        key: Key,
-        entry: &mut Entry,
-        wake_at: Option<Instant>,
-        now: Instant,
-    ) {
-        let (mut due, mut next) = (None::<(Instant, Route)>, wake_at);
-        for (moment, route) in entry.sends().into_iter().flatten() {
+    pub(super) fn place(&mut self, key: Key, entry: &mut Entry, now: Instant) {
+        let (mut due, mut next) = (None::<(Instant, Route)>, entry.wake_at(now));
+        for (moment, route) in entry.sends() {
+            let Some(moment) = moment else { continue };
             if moment > now {
                 next = Some(moment.min(next.unwrap_or(moment)));
             } else if due.is_none_or(|(other, _)| other < moment) {

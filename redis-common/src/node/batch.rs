@@ -15,9 +15,9 @@ use tokio::time::Instant;
 
 use super::pipeline::Pipeline;
 use super::session::Session;
-use super::{Node, replicas};
+use super::{Node, connection_lost, replicas};
 use crate::Few;
-use crate::operation::{Effect, Encoded};
+use crate::operation::{Effect, Job};
 use crate::transport::Reply;
 
 /// One for each operation, in order.
@@ -27,36 +27,30 @@ type Replies = Few<Result<Reply>>;
 pub(super) type Outbox = Mutex<Option<mpsc::UnboundedSender<Posted>>>;
 
 pub(super) struct Posted {
-    operations: Few<Encoded>,
+    operations: Few<Job>,
     since: Instant,
     caller: oneshot::Sender<Replies>,
 }
 
 impl Node {
     /// `confirms` says that the operations may have to wait for replicas.
-    pub(crate) async fn send(
-        self: &Arc<Self>,
-        operations: Few<Encoded>,
-        confirms: bool,
-    ) -> Replies {
-        let (count, since) = (operations.len(), Instant::now());
+    pub(crate) async fn send(self: &Arc<Self>, operations: &[Job], confirms: bool) -> Replies {
+        let (since, fail) = (Instant::now(), |error| smallvec![Err(error); operations.len()]);
         match self.session() {
             Some(session) if session.is_silent(since) => {
-                return smallvec![
-                    Err(Error::unavailable("it has stopped answering").without_effect());
-                    count
-                ];
+                fail(Error::unavailable("it has stopped answering").without_effect())
             }
-            Some(session) if !confirms && (count > 1 || session.main.in_flight() < 2) => {
-                return exchange(&session, &operations, since).await;
+            Some(session)
+                if !confirms && (operations.len() > 1 || session.main.in_flight() < 2) =>
+            {
+                exchange(&session, operations, since).await
             }
-            _ => {}
+            _ => {
+                let (caller, replies) = oneshot::channel();
+                self.post(Posted { operations: operations.into(), since, caller }, confirms);
+                replies.await.unwrap_or_else(|_| fail(connection_lost()))
+            }
         }
-        let (caller, replies) = oneshot::channel();
-        self.post(Posted { operations, since, caller }, confirms);
-        replies.await.unwrap_or_else(
-            |_| smallvec![Err(Error::unavailable("the connection was lost")); count],
-        )
     }
 
     fn post(self: &Arc<Self>, batch: Posted, confirms: bool) {
@@ -78,9 +72,8 @@ impl Node {
         }
         self.outboxes[usize::from(confirms)].lock().take();
         let (mut operations, mut callers, mut oldest) = (Vec::new(), Vec::new(), Instant::now());
-        for batch in
-            iter::from_fn(|| waiting.try_recv().ok()).filter(|batch| !batch.caller.is_closed())
-        {
+        let batches = iter::from_fn(|| waiting.try_recv().ok());
+        for batch in batches.filter(|batch| !batch.caller.is_closed()) {
             callers.push((batch.caller, batch.operations.len()));
             operations.extend(batch.operations);
             oldest = oldest.min(batch.since);
@@ -97,11 +90,10 @@ impl Node {
 }
 
 /// Sends one pipeline. Its callers have waited `since` then, and give up a fixed time after that.
-async fn exchange(session: &Session, operations: &[Encoded], since: Instant) -> Replies {
+async fn exchange(session: &Session, operations: &[Job], since: Instant) -> Replies {
     let now = Instant::now();
     let refusal = session.refusal(now);
-    let refusal =
-        |operation: &Encoded| refusal.clone().filter(|_| operation.effect == Effect::Takes);
+    let refusal = |operation: &Job| refusal.clone().filter(|_| operation.effect() == Effect::Takes);
     let sent: Few<_> = operations.iter().filter(|operation| refusal(operation).is_none()).collect();
     session.note_sending(&sent);
     let (pipeline, commands) = Pipeline::new(session, &sent, since, now);

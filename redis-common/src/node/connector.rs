@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures_util::future::select_all;
-use tenure_core::{Error, Result};
+use tenure_core::Result;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::dialer::Dialer;
 use super::session::Session;
-use super::{Server, Status, checks, replicas, stall};
+use super::{Server, Status, checks, connection_lost, replicas, stall};
 
 pub(super) async fn run(server: &Arc<Server>, status: &watch::Sender<Status>) {
     let (mut dialer, mut successor) = (Dialer::new(server), None);
@@ -72,9 +72,7 @@ async fn serve(
     tokio::select! {
         biased;
         Err(error) = checks::run(&session) => Err(error),
-        _ = select_all(session.links().map(|link| link.connection.broken())) => {
-            Err(Error::unavailable("the connection was lost"))
-        }
+        _ = select_all(session.links().map(|link| link.connection.broken())) => Err(connection_lost()),
         successor = stall::race(&session, dialer) => Ok(successor),
     }
 }

@@ -108,7 +108,7 @@ impl Node {
 
     /// Whether grants and renewals may have to wait for replicas.
     pub(crate) fn may_have_replicas(&self) -> bool {
-        self.session().is_none_or(|session| session.has_replicas())
+        !matches!(&*self.status.borrow(), Some(Ok(session)) if !session.has_replicas())
     }
 
     /// Whether the server may just have lost its locks.
@@ -146,6 +146,10 @@ impl Node {
                 return outcome.map_err(Error::without_effect);
             }
         }
-        Err(Error::unavailable("the connection was lost"))
+        Err(connection_lost())
     }
+}
+
+pub(crate) fn connection_lost() -> Error {
+    Error::unavailable("the connection was lost")
 }

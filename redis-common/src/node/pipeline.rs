@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::session::Session;
 use crate::Few;
-use crate::operation::{Effect, Encoded};
+use crate::operation::{Effect, Job};
 use crate::script::{GRANTS_PAUSED, NEEDS_REPLICAS, NOT_SUBSCRIBED, SCRIPT};
 use crate::server_error::server_error;
 use crate::transport::{Command, Reply};
@@ -29,35 +29,35 @@ impl Pipeline {
     /// grant nothing if they reach the server too long after `since`.
     pub(super) fn new(
         session: &Session,
-        operations: &[&Encoded],
+        operations: &[&Job],
         since: Instant,
         now: Instant,
     ) -> (Self, Vec<Command>) {
-        let may_grant = operations.iter().any(|each| each.effect.needs_confirming());
+        let may_grant = operations.iter().any(|each| each.effect().needs_confirming());
         // With replicas a release only offers the lock, and the next holder's own request is the grant.
         let may_hand_over = !session.has_replicas()
-            && operations.iter().any(|each| each.effect == Effect::Releases);
+            && operations.iter().any(|each| each.effect() == Effect::Releases);
         // If the server names no run, every new connection may follow a restart. Renewals must then not
         // raise the witness before other processes have seen it.
         let raises = (may_grant || may_hand_over) && session.own_grace(now).is_none();
         let snapshot = raises.then(|| session.snapshot(now)).flatten();
 
         let (mut commands, mut calls) = (Vec::with_capacity(1), Few::new());
-        let go_together = |one: &&Encoded, next: &&Encoded| {
-            (one.slot, one.resend) == (next.slot, next.resend) && !one.resend.alone
+        let go_together = |one: &&Job, next: &&Job| {
+            (one.slot, &one.resend) == (next.slot, &next.resend) && !one.resend.alone
         };
         let runs = operations.chunk_by(go_together);
         let mut chunks = runs.flat_map(|run| run.chunks(CALL_LIMIT)).peekable();
         // The last script call raises the witness if that is in its slot. Otherwise a command follows.
         let mut to_raise = snapshot.as_ref();
         while let Some(chunk) = chunks.next() {
-            let Encoded { slot, resend, .. } = *chunk[0];
+            let Job { slot, resend, .. } = chunk[0];
             if resend.asking {
                 commands.push(Command::new("ASKING", []));
                 calls.push(0);
             }
             let can_raise = chunks.peek().is_none() && !resend.alone && !resend.asking;
-            let raised = to_raise.take_if(|snapshot| can_raise && snapshot.witness.slot == slot);
+            let raised = to_raise.take_if(|snapshot| can_raise && snapshot.witness.slot == *slot);
             // A lone call of releases knows for itself whether it has handed a lock over.
             let must_raise = raised.is_some() && (may_grant || !commands.is_empty());
             commands.push(script_call(session, chunk, raised, must_raise, since, now));
@@ -76,7 +76,7 @@ impl Pipeline {
     pub(super) fn read(
         self,
         session: &Session,
-        operations: &[&Encoded],
+        operations: &[&Job],
         mut replies: Vec<Reply>,
         shortfall: Option<Error>,
     ) -> impl Iterator<Item = Result<Reply>> {
@@ -101,7 +101,7 @@ impl Pipeline {
                 }
                 (reply @ Reply::Error(_), ..) => Ok(reply),
                 // A place in the queue does not count either, since a message could turn it into a grant.
-                (_, Some(error), _) if operation.effect == Effect::Takes => Err(error.clone()),
+                (_, Some(error), _) if operation.effect() == Effect::Takes => Err(error.clone()),
                 (Reply::Int(1..), _, Some(error)) => Err(error.clone()),
                 (reply, ..) => Ok(reply),
             }
@@ -111,7 +111,7 @@ impl Pipeline {
 
 fn script_call(
     session: &Session,
-    chunk: &[&Encoded],
+    chunk: &[&Job],
     snapshot: Option<&Snapshot>,
     must_raise: bool,
     since: Instant,
@@ -121,34 +121,30 @@ fn script_call(
     let helpers = (!first.resend.alone).then(|| context.keys.helpers(first.slot));
     let helpers = helpers.as_ref().map_or(&[][..], |helpers| &helpers[..]);
     let witness = snapshot.map(|snapshot| &snapshot.witness.key);
-    let takes = chunk.iter().any(|each| each.effect.may_take());
+    let takes = chunk.iter().any(|each| each.effect().may_take());
     let (name, script) =
         if first.resend.with_source { ("EVAL", &SCRIPT.source) } else { ("EVALSHA", &SCRIPT.sha1) };
 
-    let size = script.len() + 288 + chunk.iter().map(|each| each.size() + 1).sum::<usize>();
-    let mut command = Command::with_capacity(name, 3 * chunk.len() + 12, size);
+    let mut call =
+        Command::with_capacity(name, 3 * chunk.len() + 12, script.len() + 288 + 160 * chunk.len());
     let mut number = itoa::Buffer::new();
-    command.push(script.as_bytes());
-    command.push(number.format(chunk.len() + helpers.len() + witness.iter().len()).as_bytes());
-    chunk.iter().for_each(|each| command.push(each.key()));
-    helpers.iter().chain(witness).for_each(|key| command.push(key));
-    command.push(chunk.iter().map(|each| each.code));
-    command.push(if takes { number.format(session.not_after(since)).as_bytes() } else { b"" });
-    for each in chunk {
-        command.push(each.record());
-        command.push(each.terms());
+    call.push([script, number.format(chunk.len() + helpers.len() + witness.iter().len())]);
+    chunk.iter().for_each(|each| call.put(each.request.key(&context.keys)).end_arg());
+    call.push(helpers.iter().chain(witness));
+    // The codes come first, and are filled in with the arguments of each operation.
+    let codes = call.size();
+    let not_after = if takes { number.format(session.not_after(since)) } else { "" };
+    call.push([&[0; CALL_LIMIT][..chunk.len()], not_after.as_bytes()]);
+    for (index, each) in chunk.iter().enumerate() {
+        call.bytes[codes + index] = each.put_args(context, &mut call) as u8;
     }
     let flags = [
         (NEEDS_REPLICAS, session.has_replicas()),
         (NOT_SUBSCRIBED, !context.is_subscribed.load(Ordering::Relaxed)),
         (GRANTS_PAUSED, session.unfit.is_some() || session.pause(now).is_some()),
     ];
-    command.push(flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag as u8)));
-    if let Some(snapshot) = snapshot {
-        command.push(snapshot.state().as_bytes());
-        if must_raise {
-            command.push(b"raise");
-        }
-    }
-    command
+    call.bytes.extend(flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag as u8)));
+    call.end_arg();
+    call.push(snapshot.map(Snapshot::state).into_iter().chain(must_raise.then_some("raise")));
+    call
 }

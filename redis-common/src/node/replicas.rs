@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::session::Session;
 use crate::health::Health;
-use crate::operation::Encoded;
+use crate::operation::Job;
 use crate::server_error::{Code, server_error};
 use crate::topology::ReplicaReport;
 use crate::transport::{Command, Reply};
@@ -34,13 +34,13 @@ const VOUCH_RENEWAL: Duration = Duration::from_millis(600);
 /// replies, and the shortfall: why they did not, if so.
 pub(super) async fn send(
     session: &Session,
-    operations: &[&Encoded],
+    operations: &[&Job],
     mut commands: Vec<Command>,
     now: Instant,
 ) -> Result<(Vec<Reply>, Option<Error>)> {
     let replicas = &session.server.replicas;
     let confirms =
-        session.has_replicas() && operations.iter().any(|each| each.effect.needs_confirming());
+        session.has_replicas() && operations.iter().any(|each| each.effect().needs_confirming());
     let needed = if confirms { replicas.lock().needed(now) } else { 0 };
     let Some(confirming) = session.confirming.as_ref().filter(|_| needed > 0) else {
         return Ok((session.main.send(commands).await?, None));

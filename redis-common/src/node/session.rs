@@ -14,7 +14,7 @@ use super::stall::{Link, SILENT_AFTER};
 use crate::Options;
 use crate::context::{CONNECT_LIMIT, within};
 use crate::health::Health;
-use crate::operation::{Effect, Encoded};
+use crate::operation::{Effect, Job};
 use crate::options::invalid;
 use crate::server_error::Code;
 use crate::settings::Servers;
@@ -112,9 +112,9 @@ impl Session {
         self.has_been_silent.load(Ordering::Relaxed) && self.main.silence(now) >= SILENT_AFTER
     }
 
-    pub(super) fn note_sending(&self, operations: &[&Encoded]) {
+    pub(super) fn note_sending(&self, operations: &[&Job]) {
         self.was_used.store(true, Ordering::Relaxed);
-        let leases = operations.iter().filter_map(|operation| match operation.effect {
+        let leases = operations.iter().filter_map(|operation| match operation.effect() {
             Effect::Renews(lease) => Some(lease),
             _ => None,
         });
@@ -131,7 +131,7 @@ impl Session {
             (Some(error), _) => error.clone(),
             (None, Some(pause)) => pause.error(),
             // A redirect has led here, perhaps to a stale replica that has just taken over.
-            (None, None) if self.server.witness.lock().is_none() => {
+            (None, None) if self.server.witness().is_none() => {
                 Error::unavailable("it is not yet known as a primary")
             }
             (None, None) => return None,

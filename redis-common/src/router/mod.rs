@@ -1,6 +1,7 @@
 //! Which node serves which slot, kept up to date.
 
 mod releases;
+mod send;
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -10,16 +11,18 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use tenure_core::backend::{Claim, Notice};
+use tenure_core::backend::Notice;
 use tenure_core::{Error, Result};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
+use tracing::debug;
 
 use self::releases::Releases;
 use crate::context::Context;
 use crate::node::Node;
 use crate::settings::Address;
 use crate::topology::Primary;
+use crate::witness::Witness;
 
 /// The least time between two looks at the topology, however much trouble there is.
 const REFRESH_GAP: Duration = Duration::from_millis(100);
@@ -39,25 +42,20 @@ struct Routes {
     primaries: BTreeMap<Address, Arc<Node>>,
     /// Nodes that serve no slot yet, as far as is known, and when each was last used.
     guests: BTreeMap<Address, (Arc<Node>, Instant)>,
-    /// One slot of each primary that locks can be on.
-    witness_slots: Vec<u16>,
 }
 
 impl Router {
     pub(crate) fn new(context: Context) -> Self {
-        Self {
-            context: Arc::new(context),
-            routes: RwLock::default(),
-            releases: Releases::default(),
-        }
+        Self { context: context.into(), routes: RwLock::default(), releases: Releases::default() }
     }
 
-    /// The node for `slot`, unless none is known or its task has ended.
-    pub(crate) fn node_for(&self, slot: u16) -> Option<Arc<Node>> {
+    /// Fails if none is known, or its task has ended.
+    pub(crate) fn node_for(&self, slot: u16) -> Result<Arc<Node>> {
         let routes = self.routes.read();
-        let (slots, node) =
-            routes.slots.get(routes.slots.partition_point(|(slots, _)| *slots.end() < slot))?;
-        (slots.contains(&slot) && !node.has_ended()).then(|| node.clone())
+        match routes.slots.get(routes.slots.partition_point(|(slots, _)| *slots.end() < slot)) {
+            Some((slots, node)) if slots.contains(&slot) && !node.has_ended() => Ok(node.clone()),
+            _ => Err(unserved(slot)).inspect_err(|_| self.context.trouble.notify_one()),
+        }
     }
 
     /// Whether primaries are known, and the runtime of their tasks has not ended.
@@ -83,8 +81,9 @@ impl Router {
         self.routes.read().primaries.keys().cloned().collect()
     }
 
+    /// One slot of each primary that locks can be on.
     pub(crate) fn witness_slots(&self) -> Vec<u16> {
-        self.routes.read().witness_slots.clone()
+        self.routes.read().witnesses().map(|witness| witness.slot).collect()
     }
 
     pub(crate) async fn refresh(&self) -> Result<()> {
@@ -109,9 +108,7 @@ impl Router {
                 let _ = timeout(interval, self.context.trouble.notified()).await;
                 match self.refresh().await {
                     Ok(()) => refreshed.notify_one(),
-                    Err(error) => {
-                        tracing::debug!(target: "tenure", %error, "the primaries could not be located");
-                    }
+                    Err(error) => debug!(target: "tenure", %error, "found no primaries"),
                 }
             }
         };
@@ -124,47 +121,37 @@ impl Router {
         tokio::join!(look, mend);
     }
 
-    /// Remembers a release that `node` has acknowledged, in case it is no longer the primary.
-    pub(crate) fn note_release(&self, node: &Node, claim: &Claim) {
-        if self.context.topology.refresh_interval().is_some() {
-            self.releases.note(&node.server.address, claim.clone());
-        }
-    }
-
     /// Returns the nodes that are no longer in use.
     fn adopt(&self, primaries: Vec<Primary>) -> BTreeMap<Address, Arc<Node>> {
         let mut routes = self.routes.write();
-        let mut former = mem::take(&mut routes.primaries);
         // Kept until their successors have taken over what is known of them.
-        let predecessors: Vec<_> =
-            former.values().filter_map(|node| node.server.witness()).collect();
+        let _predecessors: Vec<_> = routes.witnesses().collect();
+        let mut former = mem::take(&mut routes.primaries);
         let Context { keys, common, .. } = &*self.context;
         routes.slots.clear();
-        routes.witness_slots.clear();
         for Primary { address, slots, replicas } in primaries {
             let slot = keys.witness_slot(&slots);
-            routes.witness_slots.extend(slot);
             let own = former.get(&address).and_then(|node| node.server.witness());
             let adopt = |slot| common.witnesses.adopt(slot, keys.witness(slot), &address);
             let witness = own.filter(|own| Some(own.slot) == slot).or_else(|| slot.map(adopt));
 
             let guest = routes.guests.remove(&address).map(|(node, _)| node);
-            let is_running = former.get(&address).is_some_and(|node| !node.has_ended());
-            let known = if is_running { former.remove(&address) } else { guest };
-            let node = match known.filter(|node| !node.has_ended()) {
-                Some(node) => {
-                    node.update(witness, replicas);
-                    node
-                }
-                None => Node::spawn(&self.context, &address, witness, replicas),
-            };
+            let node = former.remove(&address).or(guest).filter(|node| !node.has_ended());
+            let node = node.inspect(|node| node.update(witness.clone(), replicas));
+            let node =
+                node.unwrap_or_else(|| Node::spawn(&self.context, &address, witness, replicas));
             routes.slots.extend(slots.into_iter().map(|slots| (slots, node.clone())));
             routes.primaries.insert(address, node);
         }
         routes.slots.sort_by_key(|(slots, _)| *slots.start());
         routes.guests.retain(|_, (_, used)| used.elapsed() < GUEST_STAY);
-        drop(predecessors);
         former
+    }
+}
+
+impl Routes {
+    fn witnesses(&self) -> impl Iterator<Item = Arc<Witness>> {
+        self.primaries.values().filter_map(|node| node.server.witness())
     }
 }
 

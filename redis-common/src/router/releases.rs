@@ -5,32 +5,31 @@
 //! release touches only its own token, so repeating one does no harm.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tenure_core::backend::{Action, Claim, REQUEST_LIMIT};
-use tokio::time::timeout;
+use tenure_core::Result;
+use tenure_core::backend::{Action, Claim};
 
 use super::Router;
-use crate::operation::{Request, Resend};
+use crate::operation::Request;
 use crate::settings::Address;
-use crate::transport::Reply;
 
 /// How many releases are remembered for each primary. A deposed one grants nothing, so few follow
 /// those that it failed to pass on. A lock whose release is forgotten here ends with its lease.
 const REMEMBERED: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Releases(Mutex<BTreeMap<Address, VecDeque<Claim>>>);
+pub(super) struct Releases(Mutex<BTreeMap<Address, VecDeque<Arc<Claim>>>>);
 
 impl Releases {
-    pub(super) fn note(&self, server: &Address, claim: Claim) {
+    pub(super) fn note(&self, server: &Address, claim: &Arc<Claim>) {
         let mut servers = self.0.lock();
         let claims = servers.entry(server.clone()).or_default();
         if claims.len() == REMEMBERED {
             claims.pop_front();
         }
-        claims.push_back(claim);
+        claims.push_back(claim.clone());
     }
 
     /// Repeats those of servers that are not primaries. What fails is kept for the next call.
@@ -38,23 +37,12 @@ impl Releases {
         let primaries = router.primaries();
         let orphans: Vec<_> =
             self.0.lock().extract_if(.., |server, _| !primaries.contains(server)).collect();
-        let mut repeats = Vec::new();
-        for (server, claims) in &orphans {
-            repeats.extend(claims.iter().map(async move |claim| {
-                if !repeat(router, claim).await {
-                    self.note(server, claim.clone());
-                }
-            }));
+        for (server, claims) in orphans {
+            let requests = claims.iter().map(|claim| Request::Act(claim.clone(), Action::Release));
+            let keep = |index, reply: Result<_>| {
+                _ = reply.inspect_err(|_| self.note(&server, &claims[index]))
+            };
+            router.send(requests, &keep).await;
         }
-        join_all(repeats).await;
     }
-}
-
-async fn repeat(router: &Router, claim: &Claim) -> bool {
-    // A server that was a replica until now may not know the script.
-    let resend = Resend { with_source: true, ..Resend::default() };
-    let operation = Request::Act(claim, Action::Release).encode(&router.context, resend);
-    let Some(node) = router.node_for(operation.slot) else { return false };
-    let replies = timeout(REQUEST_LIMIT, node.send([operation].into(), false)).await;
-    matches!(replies.as_deref(), Ok([Ok(Reply::Int(_))]))
 }

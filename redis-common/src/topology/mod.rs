@@ -16,7 +16,7 @@ use self::cluster::Cluster;
 pub(crate) use self::peers::Peers;
 use self::sentinel::Sentinels;
 use crate::keys::SLOTS;
-use crate::settings::{Address, Endpoint, Servers, Settings};
+use crate::settings::{Address, Servers, Settings};
 use crate::transport::Transport;
 
 #[derive(Clone)]
@@ -57,26 +57,17 @@ enum Source {
 }
 
 impl Topology {
-    pub(crate) fn new(transport: Arc<dyn Transport>, settings: &Settings) -> Self {
+    pub(crate) fn new(transport: &Arc<dyn Transport>, settings: &Settings) -> Self {
         let source = match &settings.servers {
             Servers::Single(address) => Source::Fixed(address.clone()),
             Servers::Cluster(seeds) => Source::Cluster(Cluster::new(seeds)),
             Servers::Sentinel { sentinels, name, credentials } => {
-                let (settings, credentials) = (settings.clone(), credentials.clone());
-                let endpoint = move |address: &Address| Endpoint {
-                    credentials: credentials.clone(),
-                    database: 0,
-                    ..settings.endpoint(address)
-                };
-                Source::Sentinels(Sentinels::new(
-                    Peers::new(transport.clone(), endpoint),
-                    sentinels,
-                    name,
-                ))
+                let own =
+                    Settings { credentials: credentials.clone(), database: 0, ..settings.clone() };
+                Source::Sentinels(Sentinels::new(Peers::new(transport, own), sentinels, name))
             }
         };
-        let settings = settings.clone();
-        Self { servers: Peers::new(transport, move |address| settings.endpoint(address)), source }
+        Self { servers: Peers::new(transport, settings.clone()), source }
     }
 
     /// Also asks a majority to vouch for them if that is wanted, or if replicas seem to be missing.

@@ -11,7 +11,7 @@ use tenure_core::{Error, Result};
 use tokio::time::{Instant, timeout_at};
 
 use crate::context::{CONNECT_LIMIT, within};
-use crate::settings::{Address, Endpoint};
+use crate::settings::{Address, Settings};
 use crate::transport::{Command, Connection, Reply, Transport, TransportError};
 
 /// How long the others are waited for once enough have answered.
@@ -21,17 +21,15 @@ const MAJORITY_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Peers {
     transport: Arc<dyn Transport>,
-    endpoint: Box<dyn Fn(&Address) -> Endpoint + Send + Sync>,
+    /// How to connect to each.
+    settings: Settings,
     /// A connection is taken out while in use, so one that fails or hangs is never used again.
     idle: Mutex<BTreeMap<Address, Box<dyn Connection>>>,
 }
 
 impl Peers {
-    pub(super) fn new(
-        transport: Arc<dyn Transport>,
-        endpoint: impl Fn(&Address) -> Endpoint + Send + Sync + 'static,
-    ) -> Self {
-        Self { transport, endpoint: Box::new(endpoint), idle: Mutex::default() }
+    pub(super) fn new(transport: &Arc<dyn Transport>, settings: Settings) -> Self {
+        Self { transport: transport.clone(), settings, idle: Mutex::default() }
     }
 
     pub(crate) async fn ask(
@@ -40,7 +38,7 @@ impl Peers {
         commands: Vec<Command>,
     ) -> Result<Vec<Reply>> {
         let idle = self.idle.lock().remove(address);
-        let endpoint = (self.endpoint)(address);
+        let endpoint = self.settings.endpoint(address);
         let asking = async {
             let connection = match idle {
                 Some(connection) => connection,
@@ -62,23 +60,18 @@ impl Peers {
         commands: &[Command],
         read: impl Fn(&Address, &[Reply]) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let mut asking = FuturesUnordered::new();
-        for address in addresses {
-            asking.push(async move { (address, self.ask(address, commands.to_vec()).await) });
-        }
+        let ask = async |address| {
+            read(address, &self.ask(address, commands.to_vec()).await?)
+                .map_err(|error| error.context(address))
+        };
+        let mut asking: FuturesUnordered<_> =
+            addresses.iter().map(|address| ask(address)).collect();
         let (mut answers, mut failure) = (Vec::new(), Error::unavailable("there is nobody to ask"));
         let mut limit = Instant::now() + majority.map_or(2 * CONNECT_LIMIT, |_| MAJORITY_PATIENCE);
-        while let Ok(Some((address, replies))) = timeout_at(limit, asking.next()).await {
-            match replies
-                .and_then(|replies| read(address, &replies).map_err(|error| error.context(address)))
-            {
-                Ok(answer) => {
-                    answers.push(answer);
-                    if answers.len() >= majority.unwrap_or(1) {
-                        limit = limit.min(Instant::now() + STRAGGLER_PATIENCE);
-                    }
-                }
-                Err(error) => failure = error,
+        while let Ok(Some(answer)) = timeout_at(limit, asking.next()).await {
+            answers.extend(answer.map_err(|error| failure = error));
+            if answers.len() >= majority.unwrap_or(1) {
+                limit = limit.min(Instant::now() + STRAGGLER_PATIENCE);
             }
         }
         if answers.is_empty() { Err(failure.without_effect()) } else { Ok(answers) }

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use super::{CLOSING_TIME, Faults, Happening, MILLISECOND, NAMES, SECOND, Time, World};
 use crate::backend::Action;
-use crate::clock::Clock;
 use crate::lease::{End, OnDrop};
 use crate::options::Terms;
 use crate::table::{Goal, Key, Route};
@@ -38,7 +37,7 @@ pub(super) struct Request {
     pub(super) name: &'static str,
     pub(super) terms: Terms,
     pub(super) goal: Goal,
-    pub(super) key: Key,
+    pub(super) key: Option<Key>,
     /// The store has told one of its tokens that the lock is busy.
     pub(super) has_heard_busy: bool,
     /// Its first place in the queue.
@@ -90,7 +89,9 @@ impl World {
             _ if number != *current => {}
             (_, Doing::Nothing) if self.now < CLOSING_TIME => self.begin(caller, None),
             (_, Doing::Nothing) => {}
-            (process, Doing::Acquiring(Request { key, .. })) => self.cancel(caller, process, *key),
+            (process, Doing::Acquiring(Request { key, .. })) => {
+                self.cancel(caller, process, key.unwrap())
+            }
             (process, Doing::Releasing(lease)) => self.cancel(caller, process, lease.grant().key),
             (process, Doing::Holding(request, lease)) => {
                 self.let_go(caller, process, request.clone(), lease.clone());
@@ -111,9 +112,8 @@ impl World {
         let max_hold = Some(lease * 2 + min_hold).filter(|_| pick(&[0, 1, 1, 1]).is_zero());
         let timeout = Some(pick(&[0, 20, 300, 4000, 99, 99])).filter(|each| each.as_millis() != 99);
         let mode = rng.choice([Mode::Exclusive, Mode::Exclusive, Mode::Shared, Mode::Permits(2)]);
-        let (mode, renews, label) = (mode.unwrap(), rng.u8(..8) > 0, Arc::default());
-        let mut terms =
-            Terms { clock: Clock::Tokio, lease, renews, min_hold, max_hold, mode, label };
+        let (mode, no_renewal, label) = (mode.unwrap(), rng.u8(..8) == 0, Arc::default());
+        let mut terms = Terms { lease, no_renewal, min_hold, max_hold, mode, label };
         let (mut name, now) = (rng.choice(NAMES).unwrap(), self.processes[process].clock(self.now));
         let mut goal = Goal { route: self.route(), ..Goal::new(timeout, now) };
         if let Some((request, lease)) = ticket {
@@ -121,8 +121,8 @@ impl World {
             (name, terms) = (request.name, request.terms);
             goal = Goal { action, fence: lease.fence(), deadline: None, ..goal };
         }
-        let key = self.update(process, |table, _| table.acquire(&name.into(), &terms, goal));
-        let request = Request { name, terms, goal, key, has_heard_busy: false, arrival: None };
+        let request =
+            Request { name, terms, goal, key: None, has_heard_busy: false, arrival: None };
         let cancel_after = (self.rng.u8(..5) == 0).then(|| self.some_time());
         self.go_on(caller, Doing::Acquiring(request), cancel_after);
         self.poll(caller);
@@ -136,7 +136,8 @@ impl World {
             Doing::Acquiring(request) => {
                 let mut request = request.clone();
                 let poll = self.update(process, |table, now| {
-                    table.poll_acquire(&mut request.key, &waker, now)
+                    let Request { name, terms, goal, key, .. } = &mut request;
+                    table.poll_acquire(key, (&(*name).into(), terms, goal), &waker, now)
                 });
                 let Poll::Ready(result) = poll else {
                     self.callers[caller].doing = Doing::Acquiring(request);

@@ -27,6 +27,7 @@ use self::promises::Promises;
 use self::store::Store;
 use super::{Event, Route, Table};
 use crate::backend::{Action, Notice, Operation, Outcome, Token, Tokens};
+use crate::clock::Clock;
 use crate::{Error, Result};
 
 /// True time, in µs from the start of the run.
@@ -153,7 +154,7 @@ impl World {
         let (mut rng, origin) = (Rng::with_seed(seed), Instant::now());
         let faults = [Faults::All, Faults::All, Faults::BlockedRuntimes, Faults::None];
         let process = |rng: &mut Rng| Process {
-            table: Table::new(Tokens::new(Token::from_bits(rng.u128(..)))),
+            table: Table::new(Tokens::new(Token::from_bits(rng.u128(..))), Clock::Tokio),
             origin,
             drift: Drift::random(rng),
             paused_until: 0,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::callers::{Doing, Request};
 use super::store::micros;
 use super::{Faults, MILLISECOND, ROUTES, Time, World};
-use crate::backend::{Action, Operation, Outcome, REQUEST_LIMIT, Token};
+use crate::backend::{Action, Operation, Outcome, REQUEST_LIMIT, Token, Turn};
 use crate::lease::End;
 use crate::table::Route;
 use crate::{Lease, Mode, Result};
@@ -101,8 +101,11 @@ impl World {
         }
         let is_calm = self.faults == Faults::None;
         let Some(request) = self.request_of(token) else { return };
-        request.has_heard_busy |= matches!(answer, Ok(Outcome::No | Outcome::Queued { .. }));
-        if let Ok(Outcome::Queued { arrival, .. }) = *answer {
+        request.has_heard_busy |= matches!(
+            answer,
+            Ok(Outcome::Bool(false) | Outcome::Turn(Turn::Busy | Turn::Queued { .. }))
+        );
+        if let Ok(Outcome::Turn(Turn::Queued { arrival, .. })) = *answer {
             let first = *request.arrival.get_or_insert(arrival);
             assert!(first == arrival || !is_calm, "Fair: a waiter has lost its place");
         }
@@ -156,7 +159,7 @@ impl World {
     /// A guard is about to be let go. Only a fault may have cost it its lock.
     pub(super) fn check_hold(&self, process: usize, request: &Request, lease: &Lease) {
         let is_held = lease.held_at(self.processes[process].clock(self.now)).is_ok();
-        let may_end = !request.terms.renews || request.terms.max_hold.is_some();
+        let may_end = request.terms.no_renewal || request.terms.max_hold.is_some();
         assert!(
             is_held || may_end || self.faults == Faults::All,
             "a live holder has lost its lock"
@@ -166,7 +169,8 @@ impl World {
     pub(super) fn check_release(&self, caller: usize, result: Result<bool>) {
         let Doing::Releasing(lease) = &self.callers[caller].doing else { return };
         // On a clock that is slower than the store's, a release can be a moment too late.
-        let is_safe = lease.grant().renewal.renews && lease.grant().renewal.max_hold_ends.is_none();
+        let is_safe =
+            !lease.grant().renewal.no_renewal && lease.grant().renewal.max_hold_ends.is_none();
         let must_succeed = self.faults == Faults::None && is_safe;
         assert!(matches!(result, Ok(true)) || !must_succeed, "a release says {result:?}");
         assert!(lease.end_reason() == Some(End::Released) || !must_succeed);
@@ -193,7 +197,7 @@ impl World {
     fn request_of(&mut self, token: Token) -> Option<&mut Request> {
         self.callers.iter_mut().find_map(|caller| {
             let Doing::Acquiring(request) = &mut caller.doing else { return None };
-            (self.processes[caller.process].table.tokens.token(request.key) == token)
+            (self.processes[caller.process].table.tokens.token(request.key?) == token)
                 .then_some(request)
         })
     }

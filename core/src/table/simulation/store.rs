@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Drift, Time};
 use crate::backend::{
-    Action, Claim, HEARTBEAT, Notice, Operation, Outcome, PLACE_LIFETIME, Place, Token,
+    Action, Claim, HEARTBEAT, Notice, Operation, Outcome, PLACE_LIFETIME, Place, Token, Turn,
 };
 
 pub(super) struct Store {
@@ -92,15 +92,17 @@ impl Store {
         self.with_lock(&claim.name, time, |store, lock, now| {
             let expires = now + micros(claim.lease);
             match *action {
-                Action::Enqueue(place) if store.is_fair => store.enqueue(lock, claim, place, time),
+                Action::Enqueue(place) if store.is_fair => {
+                    store.enqueue(lock, claim, place, time).into()
+                }
                 // A repeat finds its grant, and does not lengthen it.
                 Action::TryAcquire | Action::Enqueue(_) => {
                     match lock.holding(claim.token).map(|holder| holder.fence) {
-                        Some(fence) => Outcome::Granted(fence),
+                        Some(fence) => Turn::Granted(fence).into(),
                         None if lock.queue.is_empty() && lock.admits(claim) => {
-                            Outcome::Granted(store.grant(lock, claim, time))
+                            Turn::Granted(store.grant(lock, claim, time)).into()
                         }
-                        None => Outcome::No,
+                        None => Turn::Busy.into(),
                     }
                 }
                 Action::Extend => lock.extend(claim.token, expires),
@@ -126,17 +128,11 @@ impl Store {
         })
     }
 
-    fn enqueue(
-        &mut self,
-        lock: &mut Lock,
-        claim: &Arc<Claim>,
-        place: Place,
-        time: Time,
-    ) -> Outcome {
+    fn enqueue(&mut self, lock: &mut Lock, claim: &Arc<Claim>, place: Place, time: Time) -> Turn {
         let now = self.drift.shows(time);
         if let Some(holder) = lock.holding(claim.token) {
             holder.expires = holder.expires.max(now + micros(claim.lease));
-            return Outcome::Granted(holder.fence);
+            return Turn::Granted(holder.fence);
         }
         lock.holders.retain(|holder| holder.token != claim.token);
         let own = lock.queue.extract_if(.., |waiter| waiter.claim.token == claim.token).last();
@@ -144,15 +140,12 @@ impl Store {
         let arrival = own.map(|own| own.arrival).or(place.arrival).unwrap_or(self.counter);
         let position = lock.queue.partition_point(|waiter| waiter.arrival < arrival);
         if position == 0 && lock.admits(claim) {
-            return Outcome::Granted(self.grant(lock, claim, time));
+            return Turn::Granted(self.grant(lock, claim, time));
         }
         let (claim, lapses) = (claim.clone(), now + micros(PLACE_LIFETIME));
         lock.queue.insert(position, Waiter { claim, attempt: place.attempt, arrival, lapses });
         let first_expiry = lock.holders.iter().map(|holder| holder.expires - now).min();
-        Outcome::Queued {
-            arrival,
-            ask_again: first_expiry.map_or(HEARTBEAT, Duration::from_micros),
-        }
+        Turn::Queued { arrival, ask_again: first_expiry.map_or(HEARTBEAT, Duration::from_micros) }
     }
 
     fn grant(&mut self, lock: &mut Lock, claim: &Claim, time: Time) -> i64 {
