@@ -40,11 +40,11 @@ impl Clock {
     }
 
     /// The output of `future`, unless `limit` comes first.
-    pub(crate) async fn before<F: Future>(
+    pub(crate) async fn before<T>(
         self,
         limit: Option<Instant>,
-        future: F,
-    ) -> Option<F::Output> {
+        future: impl Future<Output = T>,
+    ) -> Option<T> {
         let Some(limit) = limit else { return Some(future.await) };
         // Timers miss time spent suspended, so the real clock is read again every second.
         let longest_nap = if self == Self::Real { Duration::from_secs(1) } else { Duration::MAX };
@@ -68,19 +68,13 @@ fn real_now() -> std::time::Instant {
     use rustix::time::{ClockId, clock_gettime};
     use std::sync::LazyLock;
 
-    #[cfg(not(target_vendor = "apple"))]
-    const COUNTS_SUSPENSION: ClockId = ClockId::Boottime;
-    #[cfg(target_vendor = "apple")]
-    const COUNTS_SUSPENSION: ClockId = ClockId::Monotonic;
-
-    fn since_boot() -> Duration {
-        Duration::try_from(clock_gettime(COUNTS_SUSPENSION)).unwrap_or_default()
-    }
-
-    static ORIGIN: LazyLock<(std::time::Instant, Duration)> =
-        LazyLock::new(|| (std::time::Instant::now(), since_boot()));
-    let (origin, booted) = *ORIGIN;
-    origin + since_boot().saturating_sub(booted)
+    /// Any moment will do, as these instants are compared only with each other.
+    static ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
+    let counts_suspension = cfg_select! {
+        target_vendor = "apple" => ClockId::Monotonic,
+        _ => ClockId::Boottime,
+    };
+    *ORIGIN + Duration::try_from(clock_gettime(counts_suspension)).unwrap_or_default()
 }
 
 #[cfg(not(any(target_os = "linux", target_os = "android", target_vendor = "apple")))]

@@ -23,7 +23,7 @@ use crate::{Error, Lease, Locks, Result, Ticket, engine, observe};
 #[must_use = "the lock is released when its guard is dropped"]
 pub struct Guard {
     locks: Locks,
-    lease: Lease,
+    pub(crate) lease: Lease,
     span: Span,
 }
 
@@ -153,8 +153,7 @@ impl Guard {
     ///
     /// The release goes on in the background.
     pub async fn release(self) -> Result<()> {
-        let driver = self.locks.engine().driver()?;
-        engine::release(self.locks.engine(), &driver, &self.lease).await
+        engine::release(self.locks.engine(), &self.lease).await
     }
 
     /// A ticket with which any process can take this lock over: see [`Locks::resume`].
@@ -172,10 +171,6 @@ impl Guard {
         self.lease.set_on_drop(OnDrop::Lapse);
         self.locks.engine().let_go(&self.lease, End::HandedOver);
         self.ticket()
-    }
-
-    pub(crate) fn view(&self) -> &Lease {
-        &self.lease
     }
 }
 

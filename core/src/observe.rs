@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tracing::instrument::{Instrument, WithSubscriber};
 use tracing::{Level, Span, debug, debug_span, info, warn};
 
 use crate::backend::{Action, Operation, Outcome};
@@ -36,8 +37,8 @@ pub(crate) fn waited(name: &str, waited: impl Fn() -> Duration, result: &Result<
 }
 
 pub(crate) fn ended(grant: &Grant, why: End) {
-    let (name, fence, held) =
-        (&grant.claim.name, grant.fence, || grant.clock.since(grant.granted_at));
+    let (name, fence) = (&grant.claim.name, grant.fence);
+    let held = || grant.clock.since(grant.granted_at);
     contained(|| {
         if why.is_loss() {
             lost(grant, why);
@@ -81,19 +82,17 @@ pub(crate) fn long_wait(driver: &Arc<Driver>, name: &Arc<str>, waited: Duration)
     if !tracing::enabled!(target: "tenure", Level::WARN) {
         return;
     }
-    let (inspector, name, span) = (driver.clone(), name.clone(), Span::current());
-    let dispatch = tracing::dispatcher::get_default(Clone::clone);
-    driver.runtime.spawn(async move {
+    let (inspector, name) = (driver.clone(), name.clone());
+    let look_up = async move {
         let info = inspector.ask_once(inspector.backend.inspect(&name)).await.ok().flatten();
         let holder = match info.as_ref().map(|info| (&info.state, info.holders())) {
             Some((_, [holder, ..])) => &holder.label,
             Some((LockState::Foreign { .. }, _)) => "foreign",
             _ => "unknown",
         };
-        tracing::dispatcher::with_default(&dispatch, || {
-            warn!(target: "tenure", parent: &span, lock = ?name, ?holder, ?waited, "still waiting");
-        });
-    });
+        warn!(target: "tenure", lock = ?name, ?holder, ?waited, "still waiting");
+    };
+    driver.runtime.spawn(look_up.in_current_span().with_current_subscriber());
 }
 
 /// Runs other people's code where its panic would stop the work for other locks.

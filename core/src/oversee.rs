@@ -30,10 +30,8 @@ impl Locks {
     pub async fn inspect(&self, name: impl AsRef<str>) -> Result<Option<LockInfo>> {
         let name = name.as_ref();
         let driver = self.prepare(Capability::Inspect, Some(name)).await?;
-        driver
-            .ask(|| driver.backend.inspect(name))
-            .await
-            .map_err(|error| error.on_lock(&name.into()))
+        let info = driver.ask(|| driver.backend.inspect(name)).await;
+        info.map_err(|error| error.on_lock(&name.into()))
     }
 
     /// Reports each held lock whose name starts with `prefix`, once, in no particular order.
@@ -103,9 +101,8 @@ pub struct ForceRelease {
 impl ForceRelease {
     /// Passes the lock on at once. A holder that is still alive may go on working beside the next
     /// one until the news reaches it, so use this when it is known to be dead.
-    pub fn now(mut self) -> Self {
-        self.force = Force::Delete;
-        self
+    pub fn now(self) -> Self {
+        Self { force: Force::Delete, ..self }
     }
 }
 

@@ -34,9 +34,8 @@ impl Default for Options {
 
 impl Options {
     /// What goes in front of a lock's name to make its key. By default `lock:`. It may be empty.
-    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.prefix = prefix.into();
-        self
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
     }
 
     /// How long a server grants nothing after a restart, a failover or the first use of a prefix: by
@@ -44,9 +43,8 @@ impl Options {
     ///
     /// The server may have lost data. This is the time that the processes which knew that data get to
     /// find out, and to start the [pause](Self::loss_pause). Zero turns both off, as suits a test.
-    pub fn restart_grace(mut self, grace: Duration) -> Self {
-        self.restart_grace = grace;
-        self
+    pub fn restart_grace(self, grace: Duration) -> Self {
+        Self { restart_grace: grace, ..self }
     }
 
     /// How long a server grants nothing once this process finds that it has lost data: by default
@@ -54,23 +52,20 @@ impl Options {
     ///
     /// The locks that it forgot lapse meanwhile, so make it as long as your longest lease. The pause
     /// is recorded on the server, and every process waits for the longest one that is recorded.
-    pub fn loss_pause(mut self, pause: Duration) -> Self {
-        self.loss_pause = pause;
-        self
+    pub fn loss_pause(self, pause: Duration) -> Self {
+        Self { loss_pause: pause, ..self }
     }
 
     /// Has exactly this many replicas confirm each grant and renewal. Zero turns confirmation off.
     ///
     /// By default it is every replica that is online, and the number follows as they come and go.
-    pub fn replicas(mut self, replicas: usize) -> Self {
-        self.replicas = Some(replicas);
-        self
+    pub fn replicas(self, replicas: usize) -> Self {
+        Self { replicas: Some(replicas), ..self }
     }
 
     /// Accepts a server that may evict keys, and so may give a held lock to someone else.
-    pub fn allow_eviction(mut self, allow: bool) -> Self {
-        self.allow_eviction = allow;
-        self
+    pub fn allow_eviction(self, allow: bool) -> Self {
+        Self { allow_eviction: allow, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -81,11 +76,6 @@ impl Options {
             return Err(invalid("loss_pause may be 30 days at most"));
         }
         Ok(())
-    }
-
-    /// The pause that this process records.
-    pub(crate) fn pause(&self) -> Duration {
-        if self.restart_grace.is_zero() { Duration::ZERO } else { self.loss_pause }
     }
 
     /// How often a process that holds locks makes sure that the server is still the same.

@@ -20,6 +20,7 @@ use tenure_core::{Error, Result};
 use tokio::time::Instant;
 
 use crate::Options;
+use crate::context::Context;
 use crate::options::USUAL_GRACE;
 use crate::script::WITNESS_SCRIPT;
 use crate::server_error::server_error;
@@ -38,6 +39,9 @@ pub(crate) struct Witnesses(Mutex<BTreeMap<(u16, Address), Weak<Witness>>>);
 pub(crate) struct Witness {
     pub(crate) slot: u16,
     pub(crate) key: Vec<u8>,
+    /// The options `restart_grace` and `loss_pause`.
+    grace: Duration,
+    loss_pause: Duration,
     known: Mutex<Known>,
     /// When any session last checked it.
     pub(crate) last_check: Mutex<Instant>,
@@ -83,12 +87,13 @@ pub(crate) struct Snapshot {
 impl Witnesses {
     /// The witness of a primary that a backend has just found. It is held to what is known of its
     /// predecessor, once that has counted a grant: until then, replicas may not even have the key.
-    pub(crate) fn adopt(&self, slot: u16, key: Vec<u8>, primary: &Address) -> Arc<Witness> {
+    pub(crate) fn adopt(&self, context: &Context, slot: u16, primary: &Address) -> Arc<Witness> {
         let mut witnesses = self.0.lock();
         witnesses.retain(|_, witness| witness.strong_count() > 0);
-        let place = (slot, primary.clone());
-        let new =
-            || Witness { slot, key, known: Mutex::default(), last_check: Instant::now().into() };
+        let Options { restart_grace: grace, loss_pause, .. } = context.settings.options;
+        let (place, key) = ((slot, primary.clone()), context.keys.witness(slot));
+        let (known, last_check) = (Mutex::default(), Instant::now().into());
+        let new = || Witness { slot, key, grace, loss_pause, known, last_check };
         let witness = witnesses.get(&place).and_then(Weak::upgrade).unwrap_or_else(|| new().into());
         // The one that was checked last. Another may be that of a backend whose runtime has long ended.
         let others = witnesses.iter().filter(|(other, _)| other.0 == slot && other.1 != *primary);
@@ -110,8 +115,8 @@ impl Witness {
         Snapshot { witness: self, known, sent: server_time }
     }
 
-    pub(crate) fn pause(&self, options: &Options, server_time: u64) -> Option<Pause> {
-        self.known.lock().state.pause(options, server_time)
+    pub(crate) fn pause(&self, server_time: u64) -> Option<Pause> {
+        self.known.lock().state.pause(self.grace, server_time)
     }
 
     /// Whether its grace begins later than a rough reading of the server's clock can explain.
@@ -140,12 +145,7 @@ impl Snapshot {
     }
 
     /// Fails unless the server was as known, and could grant. If not, the next check finds out why.
-    pub(crate) fn handle_raise(
-        &self,
-        reply: &Reply,
-        is_confirmed: bool,
-        options: &Options,
-    ) -> Result<()> {
+    pub(crate) fn handle_raise(&self, reply: &Reply, is_confirmed: bool) -> Result<()> {
         let count = match reply {
             Reply::Nil => return Err(Self::doubt()),
             Reply::Array(failure) => return Err(self.failure(failure.first().unwrap_or(reply))),
@@ -160,7 +160,10 @@ impl Snapshot {
         if has_fallen {
             return Err(Self::doubt());
         }
-        self.known.state.pause(options, self.sent).map_or(Ok(()), |pause| Err(pause.error()))
+        self.known
+            .state
+            .pause(self.witness.grace, self.sent)
+            .map_or(Ok(()), |pause| Err(pause.error()))
     }
 
     pub(crate) fn doubt() -> Error {
@@ -177,31 +180,22 @@ impl Snapshot {
 impl Snapshot {
     /// The script goes with its source, so it never meets `NOSCRIPT`. Only a connection's first call
     /// compares the run, or servers behind one address would take turns at starting the grace.
-    pub(crate) fn check_command(
-        &self,
-        options: &Options,
-        run_id: Option<&str>,
-        is_first_call: bool,
-    ) -> Command {
+    pub(crate) fn check_command(&self, run_id: Option<&str>, is_first_call: bool) -> Command {
         let mut command = Command::new("EVAL", [&WITNESS_SCRIPT.source, "1"]);
         command.push([&self.witness.key]);
         let (count, seen) = (self.known.count.to_string(), self.known.seen.to_string());
-        let pause = options.pause().as_micros().to_string();
+        let Witness { grace, loss_pause, .. } = &*self.witness;
+        let pause = if grace.is_zero() { 0 } else { loss_pause.as_micros() }.to_string();
         command.push([&count, self.state(), &seen, &pause, run_id.unwrap_or("-")]);
         command.push(is_first_call.then_some("first"));
         command
     }
 
-    pub(crate) fn handle_check(
-        &self,
-        reply: &Reply,
-        is_confirmed: bool,
-        options: &Options,
-    ) -> Result<()> {
+    pub(crate) fn handle_check(&self, reply: &Reply, is_confirmed: bool) -> Result<()> {
         let (count, confirmed, state) = read(reply).ok_or_else(|| self.failure(reply))?;
         *self.witness.last_check.lock() = Instant::now();
         let count = if is_confirmed { count } else { confirmed };
-        let (seen, pause) = (self.sent, state.pause(options, self.sent));
+        let (seen, pause) = (self.sent, state.pause(self.witness.grace, self.sent));
 
         let mut known = self.witness.known.lock();
         let mut is_new_pause = false;
@@ -209,14 +203,10 @@ impl Snapshot {
             (known.count, known.seen) = (known.count.max(count), known.seen.max(seen));
         } else if Arc::ptr_eq(&known.state, &self.known.state) {
             // Otherwise a later answer may have overtaken this one, and the next check decides.
-            let has_changed = !known.state.text.is_empty() && known.state.since != state.since;
+            let has_restarted = !known.state.text.is_empty() && known.state.since != state.since;
             is_new_pause = known.state.pause_ends != state.pause_ends;
-            *known = Known {
-                count,
-                state: state.into(),
-                seen,
-                has_changed: known.has_changed || has_changed,
-            };
+            let has_changed = known.has_changed || has_restarted;
+            *known = Known { count, state: state.into(), seen, has_changed };
         }
         drop(known);
         if let (true, Some(Pause::AfterLoss(left))) = (is_new_pause, pause) {
@@ -236,15 +226,12 @@ fn read(reply: &Reply) -> Option<(u64, u64, State)> {
 }
 
 impl State {
-    fn pause(&self, options: &Options, server_time: u64) -> Option<Pause> {
-        if options.restart_grace.is_zero() {
-            return None;
-        }
-        let left = |end: Duration| {
-            end.checked_sub(Duration::from_micros(server_time)).filter(|left| !left.is_zero())
-        };
-        let pause = left(Duration::from_micros(self.pause_ends)).map(Pause::AfterLoss);
-        pause.or(left(Duration::from_micros(self.since) + options.restart_grace).map(Pause::Grace))
+    fn pause(&self, grace: Duration, server_time: u64) -> Option<Pause> {
+        let left = |end: u64| (end > server_time).then(|| Duration::from_micros(end - server_time));
+        let grace_ends = self.since.saturating_add(grace.as_micros() as u64);
+        let pause =
+            left(self.pause_ends).map(Pause::AfterLoss).or(left(grace_ends).map(Pause::Grace));
+        pause.filter(|_| !grace.is_zero())
     }
 }
 

@@ -54,6 +54,30 @@ async fn lock_all_and_list_span_every_primary() {
     }
 }
 
+/// With the script's source in each of them, they kept a new primary too busy to grant anything.
+#[tokio::test(flavor = "multi_thread")]
+async fn repeating_the_last_releases_after_a_failover_takes_little_traffic() {
+    let cluster = Cluster::start();
+    let users = Users::connect(&cluster.url()).await;
+    let cycle = async |user: &User| {
+        let names: Vec<_> = (0..900).map(|number| user.name(&number.to_string())).collect();
+        let work = async |scope: tenure::Scope| scope.lock_all(&names).await.map(drop);
+        user.locks.scope(work).await.unwrap();
+    };
+    users.each(cycle).await;
+
+    let primary = cluster.primaries()[0];
+    let heir = cluster.replica_of(primary);
+    let received = || heir.info::<u64>("total_net_input_bytes");
+    let before = received();
+    cluster.failover(primary);
+    // Each is in a slot of its own, and so in a call of its own, which reads the lock.
+    let repeats = || tally(heir, "cmdstat_mget");
+    eventually("most releases have been repeated", async || repeats() > 500).await;
+    let each = (received() - before) / repeats();
+    assert!(each < 4000, "{each} bytes for each");
+}
+
 /// A waiter listens on one node, so two of its three locks are released on another.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_waiter_hears_of_a_release_on_any_node_without_waiting_for_its_heartbeat() {

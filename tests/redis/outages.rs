@@ -13,6 +13,7 @@ trials!(Together, both: [
     a_short_outage_costs_neither_holder_nor_waiter,
     a_holder_that_is_cut_off_is_told_before_the_next_gets_in,
     a_silently_dead_connection_is_replaced_before_the_lease_ends,
+    a_connection_that_is_only_slow_is_kept,
     a_silently_dead_subscriber_is_replaced,
     a_lock_is_kept_and_released_where_no_further_connection_can_be_opened,
 ]);
@@ -110,6 +111,26 @@ async fn a_silently_dead_connection_is_replaced_before_the_lease_ends(client: Cl
     // With no renewal due, it is the request itself that must not wait for ever.
     proxy.open_now().commands().silence();
     holder.release().await.unwrap();
+}
+
+/// Each call is slow enough to start a race with a new connection, which takes several round trips.
+async fn a_connection_that_is_only_slow_is_kept(client: Client) {
+    let server = RedisServer::start();
+    let proxy = Proxy::start(server.port());
+    let locks = client.connect(proxy.url()).await;
+    let ids = || -> Vec<String> {
+        let clients: String = server.query(&["CLIENT", "LIST", "TYPE", "normal"]);
+        let checkers = clients.lines().filter(|line| line.contains("cmd=eval"));
+        checkers.map(|line| line.split(' ').next().unwrap().to_owned()).collect()
+    };
+    let before = ids();
+    assert!(!before.is_empty());
+    proxy.all().delay_replies(SECOND * 7 / 10);
+    for _ in 0..10 {
+        locks.inspect("a").await.unwrap();
+    }
+    let after = ids();
+    assert!(before.iter().all(|id| after.contains(id)), "{before:?} became {after:?}");
 }
 
 async fn a_silently_dead_subscriber_is_replaced(client: Client) {

@@ -5,7 +5,8 @@ use std::fmt;
 use crate::{Error, ErrorKind, Result};
 
 /// Something that a backend can do beyond exclusive locks.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[derive(Clone, Copy, Debug, derive_more::Display, Eq, Hash, PartialEq)]
+#[display("{}", Self::ALL[*self as usize].1)]
 #[non_exhaustive]
 pub enum Capability {
     /// [`enqueue`](super::DistributedLock::enqueue) serves waiters in order of arrival, and
@@ -53,12 +54,6 @@ impl Capability {
 
     pub(crate) fn missing(self) -> Error {
         Error::new(ErrorKind::Unsupported, format!("this backend does not support {self}"))
-    }
-}
-
-impl fmt::Display for Capability {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::ALL[*self as usize].1)
     }
 }
 

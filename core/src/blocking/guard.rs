@@ -1,9 +1,9 @@
 //! A held lock, for blocking code.
 
 use std::cell::Cell;
-use std::ops::Deref;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use tokio::time::timeout;
 
 use super::block_on;
@@ -23,9 +23,10 @@ thread_local! {
 ///
 /// Dropping it waits for the release, for at most a second. Guards that are dropped together share
 /// that second. The rest are released in the background, which an exit of the process waits for.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref)]
 #[must_use = "the lock is released when its guard is dropped"]
 pub struct Guard {
+    #[deref]
     lease: Lease,
     /// `None` once it has been released or detached.
     guard: Option<crate::Guard>,
@@ -43,10 +44,7 @@ impl Guard {
 
     /// Blocks until the lock is no longer held.
     pub fn wait_until_lost(&self) {
-        let _ = block_on(async {
-            self.lease.lost().await;
-            Ok(())
-        });
+        let _ = block_on(self.lease.lost().map(Ok));
     }
 
     /// Makes the lock last at least `duration` from now. See [`crate::Guard::extend`], also for the
@@ -83,14 +81,6 @@ impl Guard {
     /// Gives up the guard and leaves the lock held. See [`crate::Guard::detach`].
     pub fn detach(mut self) -> Ticket {
         self.guard.take().map_or_else(|| self.ticket(), crate::Guard::detach)
-    }
-}
-
-impl Deref for Guard {
-    type Target = Lease;
-
-    fn deref(&self) -> &Lease {
-        &self.lease
     }
 }
 

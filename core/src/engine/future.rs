@@ -52,11 +52,8 @@ pub(crate) async fn acquire(
 }
 
 /// Releases a lock, and fails with `Lost` unless it was held until this call.
-pub(crate) async fn release(
-    engine: &Arc<Engine>,
-    driver: &Arc<Driver>,
-    lease: &Lease,
-) -> Result<()> {
+pub(crate) async fn release(engine: &Arc<Engine>, lease: &Lease) -> Result<()> {
+    let driver = &engine.driver()?;
     let (grant, route) = (lease.grant(), driver.route());
     let mut entry = EntryRef { engine, driver, key: Some(grant.key) };
     let was_held = poll_fn(|cx| {

@@ -46,9 +46,10 @@ struct Answer {
 /// One request to all members, for one token. It changes nothing once the token is released.
 #[derive(Clone, Copy)]
 pub(super) struct Round {
-    token: Token,
-    number: u64,
-    sent: Instant,
+    pub(super) token: Token,
+    pub(super) number: u64,
+    /// When its latest request was.
+    pub(super) sent: Instant,
 }
 
 impl Backing {
@@ -128,13 +129,6 @@ impl Backing {
 
     fn with<T>(&self, token: Token, step: impl FnOnce(&mut Lease) -> T) -> Option<T> {
         self.table.lock().leases.get_mut(&token).map(step)
-    }
-}
-
-impl Round {
-    /// The same round, for a further request that is sent at `sent`.
-    pub(super) fn continued(self, sent: Instant) -> Self {
-        Self { sent, ..self }
     }
 }
 

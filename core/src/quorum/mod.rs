@@ -78,14 +78,13 @@ impl Quorum {
         Ok(Self { members, order: Arc::default(), backing, clock })
     }
 
-    fn ask<T, F>(&self, request: impl Fn(Member) -> F) -> Ballot<T>
+    /// Asks each member about the lock `name`.
+    fn ask<T: Send + 'static, F>(&self, name: &str, call: impl Fn(Member, String) -> F) -> Ballot<T>
     where
-        T: Send + 'static,
         F: Future<Output = Vote<T>> + Send + 'static,
     {
-        Ballot::open(
-            self.members.iter().map(|member| within(REQUEST_LIMIT, request(member.clone()))),
-        )
+        let ask = |member: &Member| within(REQUEST_LIMIT, call(member.clone(), name.into()));
+        Ballot::open(self.members.iter().map(ask))
     }
 
     /// Asks each member once it has answered the token's earlier requests. `round` notes the answers.
@@ -153,7 +152,7 @@ impl Quorum {
         let now = self.clock.now();
         let restore = |fence, left| {
             let operation = Operation::new(claim.lasting(left), Action::Restore(fence));
-            self.run_in_order(member, operation, Some(round.continued(now)))
+            self.run_in_order(member, operation, Some(Round { sent: now, ..round }))
         };
         OptionFuture::from(self.backing.while_held(claim.token, now, restore)).await;
     }
@@ -232,10 +231,7 @@ impl DistributedLock for Quorum {
     }
 
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
-        let ballot = self.ask(|member| {
-            let name = name.to_owned();
-            async move { member.inspect(&name).await }
-        });
+        let ballot = self.ask(name, |member, name| async move { member.inspect(&name).await });
         // A member that the write-back has not reached shows a lower fence.
         let reports = ballot.not_lost().await?.into_iter();
         Ok(reports.max_by_key(|info| info.holders().last().map(|holder| holder.fence)))
@@ -267,11 +263,8 @@ impl DistributedLock for Quorum {
     }
 
     async fn force_release(&self, name: &str, force: Force) -> Result<bool> {
-        let ballot = self.ask(|member| {
-            let name = name.to_owned();
-            async move {
-                Ok(within(MEMBER_LIMIT, member.force_release(&name, force)).await?.then_some(()))
-            }
+        let ballot = self.ask(name, |member, name| async move {
+            Ok(within(MEMBER_LIMIT, member.force_release(&name, force)).await?.then_some(()))
         });
         // It names no token, so one that was still on its way would hit the next holder.
         Ok(!ballot.complete().await.not_lost().await?.is_empty())

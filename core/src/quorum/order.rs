@@ -36,9 +36,8 @@ impl Order {
         let turn = scopeguard::guard((self.clone(), running), move |(order, running)| {
             drop(running);
             let mut latest = order.0.lock();
-            if latest
-                .get_mut(&key)
-                .is_some_and(|(end, _)| end.try_recv() == Err(TryRecvError::Closed))
+            if latest.get_mut(&key).map(|(end, _)| end.try_recv())
+                == Some(Err(TryRecvError::Closed))
             {
                 latest.remove(&key);
             }

@@ -105,7 +105,7 @@ impl Drop for RunningCommit {
         self.scope.update(|state| {
             state.commits -= 1;
             if !self.finished {
-                state.guards.values().for_each(|guard| guard.view().set_on_drop(OnDrop::Lapse));
+                state.guards.values().for_each(|guard| guard.lease.set_on_drop(OnDrop::Lapse));
             }
         });
         let engine = self.scope.0.locks.engine();

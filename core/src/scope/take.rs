@@ -125,7 +125,7 @@ impl Scope {
         let provisional = async |name: &Arc<str>, goal| {
             let goal = Goal { started: self.0.locks.engine().clock.now(), ..goal };
             let guard = acquire(&self.0.locks, name, terms, goal).await?;
-            Ok::<_, Error>(guard.inspect(|guard| guard.view().set_on_drop(OnDrop::Undo)))
+            Ok::<_, Error>(guard.inspect(|guard| guard.lease.set_on_drop(OnDrop::Undo)))
         };
         let mut guards = Vec::with_capacity(names.len());
         let mut most = names.len();
@@ -151,9 +151,9 @@ impl Scope {
         let mut state = self.0.state.lock();
         state.check_open()?;
         for guard in guards {
-            guard.view().set_on_drop(OnDrop::Release);
+            guard.lease.set_on_drop(OnDrop::Release);
             state.unwatched.push(guard.lease());
-            state.guards.insert(guard.view().grant().claim.name.clone(), guard);
+            state.guards.insert(guard.lease.grant().claim.name.clone(), guard);
         }
         if let Some(watcher) = state.watcher.take() {
             watcher.wake();
@@ -173,7 +173,7 @@ impl State {
         self.check_open()?;
         let mut missing = Vec::new();
         for name in names {
-            match self.guards.get(name).map(|guard| guard.view().grant().claim.mode) {
+            match self.guards.get(name).map(|guard| guard.lease.grant().claim.mode) {
                 Some(held) if held.limit() > terms.mode.limit() => {
                     let wanted = terms.mode;
                     let message =

@@ -47,5 +47,5 @@ do
   end
 
   if freed then call('DEL', unpack(freed)) end
-  if not left_over then return finish() end
+  if not left_over then return finish(fence or '1') end
 end

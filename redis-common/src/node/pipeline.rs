@@ -1,6 +1,7 @@
 //! Operations into script calls, and their replies back out.
 
 use std::sync::atomic::Ordering;
+use std::{iter, mem};
 
 use tenure_core::{Error, Result};
 use tokio::time::Instant;
@@ -49,7 +50,7 @@ impl Pipeline {
         let runs = operations.chunk_by(go_together);
         let mut chunks = runs.flat_map(|run| run.chunks(CALL_LIMIT)).peekable();
         // The last script call raises the witness if that is in its slot. Otherwise a command follows.
-        let mut to_raise = snapshot.as_ref();
+        let (mut to_raise, mut has_source) = (snapshot.as_ref(), false);
         while let Some(chunk) = chunks.next() {
             let Job { slot, resend, .. } = chunk[0];
             if resend.asking {
@@ -60,7 +61,12 @@ impl Pipeline {
             let raised = to_raise.take_if(|snapshot| can_raise && snapshot.witness.slot == *slot);
             // A lone call of releases knows for itself whether it has handed a lock over.
             let must_raise = raised.is_some() && (may_grant || !commands.is_empty());
-            commands.push(script_call(session, chunk, raised, must_raise, since, now));
+            // The source is a hundred times the size of an operation, and once is enough.
+            let call = match resend.with_source && !mem::replace(&mut has_source, true) {
+                true => ("EVAL", &*SCRIPT.source),
+                false => ("EVALSHA", &*SCRIPT.sha1),
+            };
+            commands.push(script_call(session, call, chunk, raised, must_raise, since, now));
             calls.push(chunk.len());
         }
         if let Some(snapshot) = to_raise {
@@ -77,40 +83,55 @@ impl Pipeline {
         self,
         session: &Session,
         operations: &[&Job],
-        mut replies: Vec<Reply>,
+        replies: Vec<Reply>,
         shortfall: Option<Error>,
     ) -> impl Iterator<Item = Result<Reply>> {
-        let objection = self.snapshot.zip(self.calls.last()).and_then(|(snapshot, &count)| {
-            let answer = match replies.get_mut(self.calls.len() - 1)? {
-                // Releases that handed nothing over have no answer, and need none.
-                Reply::Array(items) if count > 0 => items.drain(count.min(items.len())..).next()?,
-                reply => reply.clone(),
-            };
-            session.handle_raise(&snapshot, &answer, shortfall.is_none()).err()
+        // Releases that handed nothing over have no answer from the witness, and need none.
+        let (mut answers, mut raised) = (Few::with_capacity(operations.len()), None);
+        for (count, reply) in self.calls.into_iter().zip(replies) {
+            raised = spread(reply, count, &mut answers);
+        }
+        let objection = self.snapshot.zip(raised).and_then(|(snapshot, raised)| {
+            session.handle_raise(&snapshot, &raised, shortfall.is_none()).err()
         });
-        let calls = self.calls.into_iter().zip(replies);
-        let replies = calls.flat_map(|(count, reply)| match reply {
-            Reply::Array(replies) if replies.len() == count => replies,
-            Reply::Error(_) => vec![reply; count],
-            _ => vec![Reply::Nil; count],
-        });
-        replies.zip(operations).map(move |(reply, operation)| {
-            match (reply, &objection, &shortfall) {
-                (Reply::Bytes(failure), ..) => {
-                    Err(server_error(&String::from_utf8_lossy(&failure)))
-                }
-                (reply @ Reply::Error(_), ..) => Ok(reply),
+        answers.into_iter().zip(operations).map(move |(reply, operation)| {
+            match (&reply, &objection, &shortfall) {
+                (Reply::Bytes(failure), ..) => Err(server_error(&String::from_utf8_lossy(failure))),
+                (Reply::Error(_), ..) => Ok(reply),
                 // A place in the queue does not count either, since a message could turn it into a grant.
                 (_, Some(error), _) if operation.effect() == Effect::Takes => Err(error.clone()),
                 (Reply::Int(1..), _, Some(error)) => Err(error.clone()),
-                (reply, ..) => Ok(reply),
+                _ => Ok(reply),
             }
         })
     }
 }
 
+/// Adds an answer for each of the `count` operations of a command, and returns the witness's if it has one.
+fn spread(reply: Reply, count: usize, answers: &mut Few<Reply>) -> Option<Reply> {
+    let (each, raised) = match reply {
+        Reply::Array(items) if count > 0 && items.len() >= count => {
+            let mut items = items.into_iter();
+            answers.extend(items.by_ref().take(count));
+            return items.next();
+        }
+        _ if count > 0
+            && let Some(text) = reply.text() =>
+        {
+            let mut numbers =
+                text.split(' ').map(|text| text.parse().map_or(Reply::Nil, Reply::Int));
+            (numbers.next().unwrap_or(Reply::Nil), numbers.next())
+        }
+        Reply::Error(_) => (reply.clone(), Some(reply)),
+        _ => (Reply::Nil, Some(reply)),
+    };
+    answers.extend(iter::repeat_n(each, count));
+    raised
+}
+
 fn script_call(
     session: &Session,
+    (name, script): (&'static str, &str),
     chunk: &[&Job],
     snapshot: Option<&Snapshot>,
     must_raise: bool,
@@ -122,8 +143,6 @@ fn script_call(
     let helpers = helpers.as_ref().map_or(&[][..], |helpers| &helpers[..]);
     let witness = snapshot.map(|snapshot| &snapshot.witness.key);
     let takes = chunk.iter().any(|each| each.effect().may_take());
-    let (name, script) =
-        if first.resend.with_source { ("EVAL", &SCRIPT.source) } else { ("EVALSHA", &SCRIPT.sha1) };
 
     let mut call =
         Command::with_capacity(name, 3 * chunk.len() + 12, script.len() + 288 + 160 * chunk.len());

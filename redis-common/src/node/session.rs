@@ -56,12 +56,10 @@ impl Session {
             let (health, round_trip) = Health::ask(&*main).await?;
             let opened = Instant::now();
             health.check_primary()?;
-            if health.field("cluster_enabled") == Some("1")
-                && !matches!(context.settings.servers, Servers::Cluster(_))
-            {
-                let message =
-                    "it is a node of a Cluster, so the URL must start with redis+cluster://";
-                return Err(TransportError::from(invalid(message)));
+            let is_cluster = matches!(context.settings.servers, Servers::Cluster(_));
+            if health.field("cluster_enabled") == Some("1") && !is_cluster {
+                let text = "it is a node of a Cluster, so the URL must start with redis+cluster://";
+                return Err(TransportError::from(invalid(text)));
             }
             let allows_eviction = context.settings.options.allow_eviction;
             if !context.common.has_warned.swap(true, Ordering::Relaxed) {
@@ -115,14 +113,10 @@ impl Session {
     pub(super) fn note_sending(&self, operations: &[&Job]) {
         self.was_used.store(true, Ordering::Relaxed);
         let leases = operations.iter().filter_map(|operation| match operation.effect() {
-            Effect::Renews(lease) => Some(lease),
+            Effect::Renews(lease) if lease / 6 < self.options().ping_interval() => Some(lease),
             _ => None,
         });
-        if let Some(lease) =
-            leases.min().filter(|lease| *lease / 6 < self.options().ping_interval())
-        {
-            self.shortest_lease.send_replace(lease);
-        }
+        leases.min().map(|lease| self.shortest_lease.send_replace(lease));
     }
 
     /// What to tell an acquire in place of sending it.
@@ -151,7 +145,7 @@ impl Session {
     }
 
     pub(super) fn witness_pause(&self, now: Instant) -> Option<Pause> {
-        self.server.witness.lock().as_ref()?.pause(self.options(), self.server_time(now))
+        self.server.witness.lock().as_ref()?.pause(self.server_time(now))
     }
 
     pub(super) fn awaits_witness(&self) -> bool {
@@ -172,30 +166,25 @@ impl Session {
         if self.note_redirect(reply) {
             return Ok(());
         }
-        snapshot.handle_raise(reply, is_confirmed, self.options())?;
+        snapshot.handle_raise(reply, is_confirmed)?;
         if self.is_witnessed.load(Ordering::Relaxed) { Ok(()) } else { Err(Snapshot::doubt()) }
     }
 
     pub(super) fn check_command(&self, snapshot: &Snapshot) -> Command {
         let is_first_call = !self.is_witnessed.load(Ordering::Relaxed);
-        snapshot.check_command(self.options(), self.health.run_id(), is_first_call)
+        snapshot.check_command(self.health.run_id(), is_first_call)
     }
 
     /// A check that fails is no reason to end the session: renewals and releases need no witness.
     pub(super) fn handle_check(&self, snapshot: &Snapshot, reply: &Reply, is_confirmed: bool) {
         if self.note_redirect(reply) {
             return;
+        } else if let Err(error) = snapshot.handle_check(reply, is_confirmed) {
+            return tracing::debug!(target: "tenure", %error, "the witness could not be checked");
         }
-        match snapshot.handle_check(reply, is_confirmed, self.options()) {
-            Ok(()) => {
-                // If the clock has gone back, another first call mends the witness's times.
-                let is_ahead = snapshot.witness.is_ahead_of(self.server_time(Instant::now()));
-                self.is_witnessed.store(!is_ahead, Ordering::Relaxed);
-            }
-            Err(error) => {
-                tracing::debug!(target: "tenure", %error, "the witness could not be checked")
-            }
-        }
+        // If the clock has gone back, another first call mends the witness's times.
+        let is_ahead = snapshot.witness.is_ahead_of(self.server_time(Instant::now()));
+        self.is_witnessed.store(!is_ahead, Ordering::Relaxed);
     }
 
     /// Whether the witness has moved with its slot. That is no sign of a loss, and the topology is looked

@@ -132,7 +132,7 @@ impl Router {
         for Primary { address, slots, replicas } in primaries {
             let slot = keys.witness_slot(&slots);
             let own = former.get(&address).and_then(|node| node.server.witness());
-            let adopt = |slot| common.witnesses.adopt(slot, keys.witness(slot), &address);
+            let adopt = |slot| common.witnesses.adopt(&self.context, slot, &address);
             let witness = own.filter(|own| Some(own.slot) == slot).or_else(|| slot.map(adopt));
 
             let guest = routes.guests.remove(&address).map(|(node, _)| node);
