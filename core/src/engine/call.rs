@@ -99,8 +99,8 @@ impl Call {
         if answers.is_empty() {
             return;
         }
-        let answers =
-            answers.iter().map(|(index, answer)| (&self.batch.operations()[*index], answer));
+        let operations = self.batch.operations();
+        let answers = answers.iter().map(|(index, answer)| (&operations[*index], answer));
         answers.clone().for_each(|(operation, answer)| observe::answered(operation, answer));
         self.engine.update(|State { table, .. }, now| {
             for (operation, answer) in answers {

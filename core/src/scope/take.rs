@@ -64,7 +64,7 @@ impl Scope {
         terms: Terms,
         timeout: Option<Duration>,
     ) -> Result<Vec<Lease>> {
-        let engine = self.0.locks.engine();
+        let clock = self.0.locks.engine().clock;
         names.iter().try_for_each(|name| check_name(name))?;
         let Some(first) = names.first() else { return Ok(Vec::new()) };
         let terms = self.0.locks.check(first, terms)?;
@@ -74,7 +74,12 @@ impl Scope {
         let goal = self.0.locks.goal(timeout);
 
         let taking = async {
-            let missing = self.reserve(names, &terms, goal).await?;
+            // It first waits until no other request of this scope is acquiring any of them.
+            let limit =
+                if goal.waits() { goal.deadline } else { Some(goal.started + SIBLING_PATIENCE) };
+            let missing = self.0.state.until(|state| state.reserve(names, &terms).transpose());
+            let missing = clock.before(limit, missing).await;
+            let missing = missing.ok_or_else(|| Error::timed_out(first))??;
             scopeguard::defer! {
                 self.update(|state| missing.iter().for_each(|name| _ = state.pending.remove(name)));
             }
@@ -84,7 +89,7 @@ impl Scope {
         // That may also come about during the wait, through another request of this scope.
         let default_timeout = async {
             self.0.state.until(|state| (!state.guards.is_empty()).then_some(())).await;
-            engine.clock.before(Some(engine.clock.now() + terms.lease), pending::<()>()).await;
+            clock.before(Some(clock.now() + terms.lease), pending::<()>()).await;
         };
         tokio::select! {
             biased;
@@ -92,26 +97,6 @@ impl Scope {
             error = self.0.state.until(|state| state.ended.then(ended)) => Err(error),
             () = default_timeout, if timeout.is_none() => Err(Error::timed_out(first)),
         }
-    }
-
-    /// Waits until no other request of this scope is acquiring any of `names`, and gives those that
-    /// are left to acquire.
-    async fn reserve(
-        &self,
-        names: &[Arc<str>],
-        terms: &Terms,
-        goal: Goal,
-    ) -> Result<Vec<Arc<str>>> {
-        let limit =
-            if goal.waits() { goal.deadline } else { Some(goal.started + SIBLING_PATIENCE) };
-        let missing = self.0.state.until(|state| state.reserve(names, terms).transpose());
-        self.0
-            .locks
-            .engine()
-            .clock
-            .before(limit, missing)
-            .await
-            .unwrap_or_else(|| Err(Error::timed_out(&names[0])))
     }
 
     /// Tries all the locks at once. At the first that is busy, it gives back those after it and waits.

@@ -96,9 +96,9 @@ impl Table {
                 Progress::Pending => {}
                 Progress::Granted(fence, until) => {
                     let grant = Grant::new(own, &acquire.claim, fence, terms, clock, now);
-                    let hold = Hold::new(Lease::new(grant, until), until, now);
-                    (poll, entry.state) =
-                        (Poll::Ready(Ok(Some(hold.lease.clone()))), State::Held(hold));
+                    let lease = Lease::new(grant, until);
+                    entry.state = State::Held(Hold::new(lease.clone(), until, now));
+                    poll = Poll::Ready(Ok(Some(lease)));
                 }
                 Progress::Busy => poll = Poll::Ready(Ok(None)),
                 Progress::Failed(error) => poll = Poll::Ready(Err(error)),

@@ -9,45 +9,40 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use smallvec::smallvec;
-use tenure_core::{Error, Result};
+use tenure_core::Error;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::pipeline::Pipeline;
+use super::pipeline::{self, Replies};
 use super::session::Session;
-use super::{Node, connection_lost, replicas};
+use super::{Node, connection_lost};
 use crate::Few;
 use crate::operation::{Effect, Job};
 use crate::transport::Reply;
-
-/// One for each operation, in order.
-type Replies = Few<Result<Reply>>;
 
 /// To the task that will send the next merged batch, until that has begun to.
 pub(super) type Outbox = Mutex<Option<mpsc::UnboundedSender<Posted>>>;
 
 pub(super) struct Posted {
-    operations: Few<Job>,
+    jobs: Few<Job>,
     since: Instant,
     caller: oneshot::Sender<Replies>,
 }
 
 impl Node {
     /// `confirms` says that the operations may have to wait for replicas.
-    pub(crate) async fn send(self: &Arc<Self>, operations: &[Job], confirms: bool) -> Replies {
-        let (since, fail) = (Instant::now(), |error| smallvec![Err(error); operations.len()]);
+    pub(crate) async fn send(self: &Arc<Self>, jobs: &[Job], confirms: bool) -> Replies {
+        let (since, fail) = (Instant::now(), |error| smallvec![Err(error); jobs.len()]);
         match self.session() {
             Some(session) if session.is_silent(since) => {
                 fail(Error::unavailable("it has stopped answering").without_effect())
             }
-            Some(session)
-                if !confirms && (operations.len() > 1 || session.main.in_flight() < 2) =>
-            {
-                exchange(&session, operations, since).await
+            Some(session) if !confirms && (jobs.len() > 1 || session.main.in_flight() < 2) => {
+                exchange(&session, jobs, since).await
             }
             _ => {
                 let (caller, replies) = oneshot::channel();
-                self.post(Posted { operations: operations.into(), since, caller }, confirms);
+                self.post(Posted { jobs: jobs.into(), since, caller }, confirms);
                 replies.await.unwrap_or_else(|_| fail(connection_lost()))
             }
         }
@@ -71,16 +66,16 @@ impl Node {
             tokio::task::yield_now().await;
         }
         self.outboxes[usize::from(confirms)].lock().take();
-        let (mut operations, mut callers, mut oldest) = (Vec::new(), Vec::new(), Instant::now());
+        let (mut jobs, mut callers, mut oldest) = (Vec::new(), Vec::new(), Instant::now());
         let batches = iter::from_fn(|| waiting.try_recv().ok());
         for batch in batches.filter(|batch| !batch.caller.is_closed()) {
-            callers.push((batch.caller, batch.operations.len()));
-            operations.extend(batch.operations);
+            callers.push((batch.caller, batch.jobs.len()));
+            jobs.extend(batch.jobs);
             oldest = oldest.min(batch.since);
         }
         let replies: Replies = match session {
-            Ok(session) => exchange(&session, &operations, oldest).await,
-            Err(error) => smallvec![Err(error); operations.len()],
+            Ok(session) => exchange(&session, &jobs, oldest).await,
+            Err(error) => smallvec![Err(error); jobs.len()],
         };
         let mut replies = replies.into_iter();
         for (caller, count) in callers {
@@ -90,18 +85,12 @@ impl Node {
 }
 
 /// Sends one pipeline. Its callers have waited `since` then, and give up a fixed time after that.
-async fn exchange(session: &Session, operations: &[Job], since: Instant) -> Replies {
-    let now = Instant::now();
-    let refusal = session.refusal(now);
-    let refusal = |operation: &Job| refusal.clone().filter(|_| operation.effect() == Effect::Takes);
-    let sent: Few<_> = operations.iter().filter(|operation| refusal(operation).is_none()).collect();
+async fn exchange(session: &Session, jobs: &[Job], since: Instant) -> Replies {
+    let refusal = session.refusal(Instant::now());
+    let refusal = |job: &Job| refusal.clone().filter(|_| job.effect() == Effect::Takes);
+    let sent: Few<_> = jobs.iter().filter(|job| refusal(job).is_none()).collect();
     session.note_sending(&sent);
-    let (pipeline, commands) = Pipeline::new(session, &sent, since, now);
-    let mut answers = match replicas::send(session, &sent, commands, now).await {
-        Ok((replies, shortfall)) => Ok(pipeline.read(session, &sent, replies, shortfall)),
-        Err(error) => Err(error),
-    };
-    let mut next =
-        || answers.as_mut().map_err(|error| error.clone())?.next().unwrap_or(Ok(Reply::Nil));
-    operations.iter().map(|operation| refusal(operation).map_or_else(&mut next, Err)).collect()
+    let mut answers = pipeline::send(session, &sent, since).await.map(Replies::into_iter);
+    let mut next = || answers.as_mut().map_err(|e| e.clone())?.next().unwrap_or(Ok(Reply::Nil));
+    jobs.iter().map(|job| refusal(job).map_or_else(&mut next, Err)).collect()
 }

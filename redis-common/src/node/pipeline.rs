@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering;
 use std::{iter, mem};
 
-use tenure_core::{Error, Result};
+use tenure_core::Result;
 use tokio::time::Instant;
 
+use super::replicas;
 use super::session::Session;
 use crate::Few;
 use crate::operation::{Effect, Job};
@@ -17,109 +18,60 @@ use crate::witness::Snapshot;
 /// The most operations in one script call, which keeps the server busy for a few ms at worst.
 const CALL_LIMIT: usize = 128;
 
-/// Script calls that go out together, and what it takes to read their replies.
-pub(super) struct Pipeline {
-    /// For each command, how many operations it carries.
-    calls: Few<usize>,
-    /// The last command raises the witness's count, after its operations if it has any.
-    snapshot: Option<Snapshot>,
-}
+/// One for each operation, in order.
+pub(super) type Replies = Few<Result<Reply>>;
 
-impl Pipeline {
-    /// The commands for the operations, in order. Those of one slot should be next to each other. They
-    /// grant nothing if they reach the server too long after `since`.
-    pub(super) fn new(
-        session: &Session,
-        operations: &[&Job],
-        since: Instant,
-        now: Instant,
-    ) -> (Self, Vec<Command>) {
-        let may_grant = operations.iter().any(|each| each.effect().needs_confirming());
-        // With replicas a release only offers the lock, and the next holder's own request is the grant.
-        let may_hand_over = !session.has_replicas()
-            && operations.iter().any(|each| each.effect() == Effect::Releases);
-        // If the server names no run, every new connection may follow a restart. Renewals must then not
-        // raise the witness before other processes have seen it.
-        let raises = (may_grant || may_hand_over) && session.own_grace(now).is_none();
-        let snapshot = raises.then(|| session.snapshot(now)).flatten();
+/// Sends operations as one pipeline. Those of one slot should be next to each other. They grant nothing
+/// if they reach the server too long after `since`.
+///
+/// If a whole call is turned away, each of its operations gets that [`Reply::Error`].
+pub(super) async fn send(session: &Session, jobs: &[&Job], since: Instant) -> Result<Replies> {
+    let may_grant = jobs.iter().any(|job| job.effect().needs_confirming());
+    // With replicas a release only offers the lock, and the next holder's own request is the grant.
+    let may_hand_over =
+        !session.has_replicas() && jobs.iter().any(|job| job.effect() == Effect::Releases);
+    // If the server names no run, every new connection may follow a restart. Renewals must then not
+    // raise the witness before other processes have seen it.
+    let now = Instant::now();
+    let raises = (may_grant || may_hand_over) && session.own_grace(now).is_none();
+    let snapshot = raises.then(|| session.snapshot(now)).flatten();
 
-        let (mut commands, mut calls) = (Vec::with_capacity(1), Few::new());
-        let go_together = |one: &&Job, next: &&Job| {
-            (one.slot, &one.resend) == (next.slot, &next.resend) && !one.resend.alone
-        };
-        let runs = operations.chunk_by(go_together);
-        let mut chunks = runs.flat_map(|run| run.chunks(CALL_LIMIT)).peekable();
-        // The last script call raises the witness if that is in its slot. Otherwise a command follows.
-        let (mut to_raise, mut has_source) = (snapshot.as_ref(), false);
-        while let Some(chunk) = chunks.next() {
-            let Job { slot, resend, .. } = chunk[0];
-            if resend.asking {
-                commands.push(Command::new("ASKING", []));
-                calls.push(0);
-            }
-            let can_raise = chunks.peek().is_none() && !resend.alone && !resend.asking;
-            let raised = to_raise.take_if(|snapshot| can_raise && snapshot.witness.slot == *slot);
-            // A lone call of releases knows for itself whether it has handed a lock over.
-            let must_raise = raised.is_some() && (may_grant || !commands.is_empty());
-            // The source is a hundred times the size of an operation, and once is enough.
-            let call = match resend.with_source && !mem::replace(&mut has_source, true) {
-                true => ("EVAL", &*SCRIPT.source),
-                false => ("EVALSHA", &*SCRIPT.sha1),
-            };
-            commands.push(script_call(session, call, chunk, raised, must_raise, since, now));
-            calls.push(chunk.len());
-        }
-        if let Some(snapshot) = to_raise {
-            commands.push(snapshot.raise_command());
-            calls.push(0);
-        }
-        (Self { calls, snapshot }, commands)
+    let (commands, counts) =
+        Pipeline { session, since, now, may_grant }.commands(jobs, snapshot.as_ref());
+    let (replies, shortfall) = replicas::send(session, commands, may_grant, now).await?;
+    let (mut answers, mut raised) = (Few::with_capacity(jobs.len()), None);
+    for (reply, count) in replies.into_iter().zip(counts) {
+        raised = spread(reply, count, &mut answers);
     }
 
-    /// One result for each operation, in order. If a whole call was turned away, each of its operations
-    /// gets that [`Reply::Error`]. Grants and renewals do not count if the witness objects, or if there
-    /// is a `shortfall` of replicas.
-    pub(super) fn read(
-        self,
-        session: &Session,
-        operations: &[&Job],
-        replies: Vec<Reply>,
-        shortfall: Option<Error>,
-    ) -> impl Iterator<Item = Result<Reply>> {
-        // Releases that handed nothing over have no answer from the witness, and need none.
-        let (mut answers, mut raised) = (Few::with_capacity(operations.len()), None);
-        for (count, reply) in self.calls.into_iter().zip(replies) {
-            raised = spread(reply, count, &mut answers);
-        }
-        let objection = self.snapshot.zip(raised).and_then(|(snapshot, raised)| {
-            session.handle_raise(&snapshot, &raised, shortfall.is_none()).err()
-        });
-        answers.into_iter().zip(operations).map(move |(reply, operation)| {
-            match (&reply, &objection, &shortfall) {
-                (Reply::Bytes(failure), ..) => Err(server_error(&String::from_utf8_lossy(failure))),
-                (Reply::Error(_), ..) => Ok(reply),
-                // A place in the queue does not count either, since a message could turn it into a grant.
-                (_, Some(error), _) if operation.effect() == Effect::Takes => Err(error.clone()),
-                (Reply::Int(1..), _, Some(error)) => Err(error.clone()),
-                _ => Ok(reply),
-            }
-        })
-    }
+    // Grants and renewals do not count if the witness objects, or too few replicas have confirmed.
+    // Releases that handed nothing over have no answer from the witness, and need none.
+    let objection = snapshot.zip(raised).and_then(|(snapshot, raised)| {
+        session.handle_raise(&snapshot, &raised, shortfall.is_none()).err()
+    });
+    let judge = |(reply, job): (Reply, &&Job)| match (&reply, &objection, &shortfall) {
+        (Reply::Bytes(failure), ..) => Err(server_error(&String::from_utf8_lossy(failure))),
+        (Reply::Error(_), ..) => Ok(reply),
+        // A place in the queue does not count either, since a message could turn it into a grant.
+        (_, Some(error), _) if job.effect() == Effect::Takes => Err(error.clone()),
+        (Reply::Int(1..), _, Some(error)) => Err(error.clone()),
+        _ => Ok(reply),
+    };
+    Ok(answers.into_iter().zip(jobs).map(judge).collect())
 }
 
 /// Adds an answer for each of the `count` operations of a command, and returns the witness's if it has one.
 fn spread(reply: Reply, count: usize, answers: &mut Few<Reply>) -> Option<Reply> {
+    let number = |text: &str| text.parse().map_or(Reply::Nil, Reply::Int);
     let (each, raised) = match reply {
-        Reply::Array(items) if count > 0 && items.len() >= count => {
+        Reply::Array(items) if (1..=items.len()).contains(&count) => {
             let mut items = items.into_iter();
             answers.extend(items.by_ref().take(count));
             return items.next();
         }
-        _ if count > 0
-            && let Some(text) = reply.text() =>
-        {
-            let mut numbers =
-                text.split(' ').map(|text| text.parse().map_or(Reply::Nil, Reply::Int));
+        // The short form: see `lua/batch.lua`.
+        Reply::Bytes(_) if count > 0 => {
+            let mut numbers = reply.text().unwrap_or_default().split(' ').map(number);
             (numbers.next().unwrap_or(Reply::Nil), numbers.next())
         }
         Reply::Error(_) => (reply.clone(), Some(reply)),
@@ -129,41 +81,73 @@ fn spread(reply: Reply, count: usize, answers: &mut Few<Reply>) -> Option<Reply>
     raised
 }
 
-fn script_call(
-    session: &Session,
-    (name, script): (&'static str, &str),
-    chunk: &[&Job],
-    snapshot: Option<&Snapshot>,
-    must_raise: bool,
+/// What the script calls that go out together have in common.
+struct Pipeline<'a> {
+    session: &'a Session,
     since: Instant,
     now: Instant,
-) -> Command {
-    let (context, first) = (&session.server.context, chunk[0]);
-    let helpers = (!first.resend.alone).then(|| context.keys.helpers(first.slot));
-    let helpers = helpers.as_ref().map_or(&[][..], |helpers| &helpers[..]);
-    let witness = snapshot.map(|snapshot| &snapshot.witness.key);
-    let takes = chunk.iter().any(|each| each.effect().may_take());
+    may_grant: bool,
+}
 
-    let mut call =
-        Command::with_capacity(name, 3 * chunk.len() + 12, script.len() + 288 + 160 * chunk.len());
-    let mut number = itoa::Buffer::new();
-    call.push([script, number.format(chunk.len() + helpers.len() + witness.iter().len())]);
-    chunk.iter().for_each(|each| call.put(each.request.key(&context.keys)).end_arg());
-    call.push(helpers.iter().chain(witness));
-    // The codes come first, and are filled in with the arguments of each operation.
-    let codes = call.size();
-    let not_after = if takes { number.format(session.not_after(since)) } else { "" };
-    call.push([&[0; CALL_LIMIT][..chunk.len()], not_after.as_bytes()]);
-    for (index, each) in chunk.iter().enumerate() {
-        call.bytes[codes + index] = each.put_args(context, &mut call) as u8;
+impl Pipeline<'_> {
+    /// The commands, and how many operations each carries. The last raises the witness `to_raise`: it is
+    /// the last script call if that is in the witness's slot, and otherwise a command of its own.
+    fn commands(
+        self,
+        jobs: &[&Job],
+        mut to_raise: Option<&Snapshot>,
+    ) -> (Vec<Command>, Few<usize>) {
+        let (mut commands, mut counts, mut has_source) = (Vec::with_capacity(1), Few::new(), false);
+        let runs =
+            jobs.chunk_by(|a, b| a.slot == b.slot && a.resend == b.resend && !a.resend.alone);
+        let mut chunks = runs.flat_map(|run| run.chunks(CALL_LIMIT)).peekable();
+        while let Some(chunk) = chunks.next() {
+            let Job { slot, resend, .. } = chunk[0];
+            commands.extend(resend.asking.then(|| Command::new("ASKING", [])));
+            counts.extend(resend.asking.then_some(0));
+            let can_raise = chunks.peek().is_none() && !resend.alone && !resend.asking;
+            let raised = to_raise.take_if(|snapshot| can_raise && snapshot.witness.slot == *slot);
+            // The source is a hundred times the size of an operation, and once is enough.
+            let with_source = resend.with_source && !mem::replace(&mut has_source, true);
+            let mut call = self.script_call(chunk, raised, with_source);
+            // A lone call of releases knows for itself whether it has handed a lock over.
+            call.push(raised.filter(|_| self.may_grant || !commands.is_empty()).map(|_| "raise"));
+            commands.push(call);
+            counts.push(chunk.len());
+        }
+        commands.extend(to_raise.map(Snapshot::raise_command));
+        counts.extend(to_raise.map(|_| 0));
+        (commands, counts)
     }
-    let flags = [
-        (NEEDS_REPLICAS, session.has_replicas()),
-        (NOT_SUBSCRIBED, !context.is_subscribed.load(Ordering::Relaxed)),
-        (GRANTS_PAUSED, session.unfit.is_some() || session.pause(now).is_some()),
-    ];
-    call.bytes.extend(flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag as u8)));
-    call.end_arg();
-    call.push(snapshot.map(Snapshot::state).into_iter().chain(must_raise.then_some("raise")));
-    call
+
+    fn script_call(&self, jobs: &[&Job], raised: Option<&Snapshot>, with_source: bool) -> Command {
+        let (session, context) = (self.session, &self.session.server.context);
+        let (name, script) =
+            if with_source { ("EVAL", &*SCRIPT.source) } else { ("EVALSHA", &*SCRIPT.sha1) };
+        let helpers = (!jobs[0].resend.alone).then(|| context.keys.helpers(jobs[0].slot));
+        let helpers = helpers.as_ref().map_or(&[][..], |helpers| &helpers[..]);
+        let witness = raised.map(|snapshot| &snapshot.witness.key);
+
+        let mut call = Command::with_capacity(name, 3 * jobs.len() + 12, 160 * jobs.len() + 320);
+        let mut number = itoa::Buffer::new();
+        call.push([script, number.format(jobs.len() + helpers.len() + witness.iter().len())]);
+        jobs.iter().for_each(|job| call.put(job.request.key(&context.keys)).end_arg());
+        call.push(helpers.iter().chain(witness));
+        // The codes come first, and are filled in with the arguments of each operation.
+        let (codes, takes) = (call.size(), jobs.iter().any(|job| job.effect().may_take()));
+        let not_after = if takes { number.format(session.not_after(self.since)) } else { "" };
+        call.push([&[0; CALL_LIMIT][..jobs.len()], not_after.as_bytes()]);
+        for (index, job) in jobs.iter().enumerate() {
+            call.bytes[codes + index] = job.put_args(context, &mut call) as u8;
+        }
+        let flags = [
+            (NEEDS_REPLICAS, session.has_replicas()),
+            (NOT_SUBSCRIBED, !context.is_subscribed.load(Ordering::Relaxed)),
+            (GRANTS_PAUSED, session.unfit.is_some() || session.pause(self.now).is_some()),
+        ];
+        call.bytes.extend(flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| *flag as u8));
+        call.end_arg();
+        call.push(raised.map(Snapshot::state));
+        call
+    }
 }

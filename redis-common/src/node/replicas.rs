@@ -17,7 +17,6 @@ use tokio::time::Instant;
 
 use super::session::Session;
 use crate::health::Health;
-use crate::operation::Job;
 use crate::server_error::{Code, server_error};
 use crate::topology::ReplicaReport;
 use crate::transport::{Command, Reply};
@@ -30,18 +29,16 @@ const ABSENCE: Duration = Duration::from_secs(2);
 const VOUCH_LIFETIME: Duration = Duration::from_secs(2);
 const VOUCH_RENEWAL: Duration = Duration::from_millis(600);
 
-/// Sends a pipeline, followed by `WAIT` if replicas must confirm any of its operations. Returns the
-/// replies, and the shortfall: why they did not, if so.
+/// Sends a pipeline, followed by `WAIT` if it `may_grant` or renew and replicas must confirm that.
+/// Returns the replies, and the shortfall: why they did not, if so.
 pub(super) async fn send(
     session: &Session,
-    operations: &[&Job],
     mut commands: Vec<Command>,
+    may_grant: bool,
     now: Instant,
 ) -> Result<(Vec<Reply>, Option<Error>)> {
     let replicas = &session.server.replicas;
-    let confirms =
-        session.has_replicas() && operations.iter().any(|each| each.effect().needs_confirming());
-    let needed = if confirms { replicas.lock().needed(now) } else { 0 };
+    let needed = if may_grant && session.has_replicas() { replicas.lock().needed(now) } else { 0 };
     let Some(confirming) = session.confirming.as_ref().filter(|_| needed > 0) else {
         return Ok((session.main.send(commands).await?, None));
     };
@@ -55,9 +52,8 @@ pub(super) async fn send(
                 true => ", and no majority of Sentinels or primaries vouches for this one",
                 false => "",
             };
-            Some(Error::unavailable(format!(
-                "only {confirmed} of {needed} replicas confirmed{why}"
-            )))
+            let text = format!("only {confirmed} of {needed} replicas confirmed{why}");
+            Some(Error::unavailable(text))
         }
         Some(Reply::Error(reply)) => {
             let error = server_error(reply);
@@ -82,9 +78,7 @@ pub(super) fn apply_health(session: &Session, health: &Health) -> Result<()> {
         tracing::warn!(target: "tenure", %address, replicas, "going on with fewer replicas");
     }
     if after.most() > 0 && session.confirming.is_none() {
-        return Err(Error::unavailable(
-            "a replica has come online, which takes a second connection",
-        ));
+        return Err(Error::unavailable("its new replica takes a second connection"));
     }
     session.has_replicas.store(after.most() > 0, Ordering::Relaxed);
     Ok(())

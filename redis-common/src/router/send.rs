@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use scopeguard::ScopeGuard;
@@ -11,6 +12,7 @@ use tenure_core::{Error, Result};
 
 use super::Router;
 use crate::Few;
+use crate::context::Context;
 use crate::node::Node;
 use crate::operation::{Effect, Job, Request};
 use crate::script::{AGAIN, NO};
@@ -44,24 +46,27 @@ impl Router {
         on_reply: &OnReply<'_>,
     ) {
         let job = |(index, request)| Job::new(index, request, &self.context.keys);
-        let mut groups = self.group(requests.into_iter().enumerate().map(job), on_reply);
+        self.finish(self.group(requests.into_iter().enumerate().map(job), on_reply), on_reply)
+            .await;
+    }
+
+    /// Sends the groups until every job has its reply.
+    async fn finish(&self, mut groups: Few<Group>, on_reply: &OnReply<'_>) {
         while let [group] = &mut groups[..] {
-            groups = self.run(group, on_reply).await;
+            groups = self.group(self.run(group, on_reply).await, on_reply);
         }
         if !groups.is_empty() {
-            self.run_apart(groups, on_reply).await;
+            self.finish_apart(groups, on_reply).await;
         }
     }
 
-    /// Sees each group through by itself, so that a slow server holds up no other.
-    fn run_apart<'a>(&'a self, groups: Few<Group>, on_reply: &'a OnReply<'a>) -> BoxFuture<'a, ()> {
-        let run = async move |mut group| {
-            self.run_apart(self.run(&mut group, on_reply).await, on_reply).await
-        };
-        Box::pin(async move { _ = join_all(groups.into_iter().map(|group| run(group))).await })
+    /// So that a slow server holds up no other.
+    fn finish_apart<'a>(&'a self, all: Few<Group>, on_reply: &'a OnReply<'a>) -> BoxFuture<'a, ()> {
+        join_all(all.into_iter().map(|one| self.finish([one].into(), on_reply))).map(drop).boxed()
     }
 
     fn group(&self, jobs: impl IntoIterator<Item = Job>, on_reply: &OnReply<'_>) -> Few<Group> {
+        let Context { is_subscribed, wants_messages, .. } = &*self.context;
         let mut groups = Few::<Group>::new();
         for mut job in jobs {
             let redirect = job.resend.to.as_ref().map(|address| Ok(self.node_at(address)));
@@ -69,20 +74,17 @@ impl Router {
             let Ok(node) = node.map_err(|error| on_reply(job.index, Err(error))) else { continue };
             let mut confirms = job.effect().needs_confirming() && node.may_have_replicas();
             // Many locks may be gone, and that news must not wait for replicas.
-            if let (Request::Act(claim, Action::Extend), 0, true) =
-                (&job.request, job.resends, confirms)
-                && node.is_in_doubt()
+            if let Request::Act(claim, Action::Extend) = &job.request
+                && (confirms && job.resends == 0 && node.is_in_doubt())
             {
                 (job.request, confirms) = (Request::Check(claim.clone()), false);
             }
-            if job.effect() == Effect::Takes && !self.context.is_subscribed.load(Ordering::Relaxed)
-            {
-                self.context.wants_messages.notify_one();
+            if job.effect() == Effect::Takes && !is_subscribed.load(Ordering::Relaxed) {
+                wants_messages.notify_one();
             }
-            match groups
-                .iter_mut()
-                .find(|each| Arc::ptr_eq(&each.node, &node) && each.confirms == confirms)
-            {
+            let fits =
+                |group: &&mut Group| Arc::ptr_eq(&group.node, &node) && group.confirms == confirms;
+            match groups.iter_mut().find(fits) {
                 Some(group) => group.jobs.push(job),
                 None => groups.push(Group { node, confirms, jobs: [job].into() }),
             }
@@ -90,12 +92,9 @@ impl Router {
         groups
     }
 
-    /// Returns the groups of those jobs that are to be sent again.
-    async fn run(
-        &self,
-        Group { node, confirms, jobs }: &mut Group,
-        on_reply: &OnReply<'_>,
-    ) -> Few<Group> {
+    /// Sends a group once, and returns the jobs that are to be sent again.
+    async fn run(&self, group: &mut Group, on_reply: &OnReply<'_>) -> Vec<Job> {
+        let Group { node, confirms, jobs } = group;
         let note_unanswered = |job: &Job| {
             if let (Request::Act(claim, _), true) = (&job.request, job.effect().may_take()) {
                 self.context.common.unanswered.insert(claim.token);
@@ -116,22 +115,20 @@ impl Router {
                 None => again.push(job.clone()),
             }
         }
-        self.group(again, on_reply)
+        again
     }
 
     /// The final reply, or `None` if the job has been changed and is to be sent again.
     fn handle_reply(&self, job: &mut Job, node: &Node, reply: Reply) -> Result<Option<Reply>> {
+        let can_fail_over = self.context.topology.refresh_interval().is_some();
         let message = match (&job.request, reply) {
             (_, Reply::Int(AGAIN)) => return Ok(None),
             (_, Reply::Error(message)) => message,
             (Request::Check(claim), Reply::Int(holds)) if holds != NO => {
-                (job.request, job.resends) =
-                    (Request::Act(claim.clone(), Action::Extend), job.resends + 1);
+                (job.request, job.resends) = (Request::Act(claim.clone(), Action::Extend), 1);
                 return Ok(None);
             }
-            (Request::Act(claim, Action::Release), reply)
-                if self.context.topology.refresh_interval().is_some() =>
-            {
+            (Request::Act(claim, Action::Release), reply) if can_fail_over => {
                 self.releases.note(&node.server.address, claim);
                 return Ok(Some(reply));
             }
@@ -151,10 +148,10 @@ impl Router {
             Code::SplitSlot if matches!(job.effect(), Effect::Renews(_) | Effect::Releases) => {
                 (job.resend.alone, job.resend.asking, job.resend.to) = (true, false, None);
             }
+            Code::Other => return Err(server_error(&message)),
             Code::SplitSlot | Code::NotNow | Code::Denied => {
                 return Err(server_error(&message).without_effect());
             }
-            Code::Other => return Err(server_error(&message)),
         }
         Ok(None)
     }

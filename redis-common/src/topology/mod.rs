@@ -52,7 +52,7 @@ pub(crate) struct Topology {
 
 enum Source {
     Fixed(Address),
-    Sentinels(Sentinels),
+    Sentinels(Box<Sentinels>),
     Cluster(Cluster),
 }
 
@@ -64,7 +64,9 @@ impl Topology {
             Servers::Sentinel { sentinels, name, credentials } => {
                 let own =
                     Settings { credentials: credentials.clone(), database: 0, ..settings.clone() };
-                Source::Sentinels(Sentinels::new(Peers::new(transport, own), sentinels, name))
+                Source::Sentinels(
+                    Sentinels::new(Peers::new(transport, own), sentinels, name).into(),
+                )
             }
         };
         Self { servers: Peers::new(transport, settings.clone()), source }

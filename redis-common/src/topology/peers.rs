@@ -64,8 +64,7 @@ impl Peers {
             read(address, &self.ask(address, commands.to_vec()).await?)
                 .map_err(|error| error.context(address))
         };
-        let mut asking: FuturesUnordered<_> =
-            addresses.iter().map(|address| ask(address)).collect();
+        let mut asking: FuturesUnordered<_> = addresses.iter().map(ask).collect();
         let (mut answers, mut failure) = (Vec::new(), Error::unavailable("there is nobody to ask"));
         let mut limit = Instant::now() + majority.map_or(2 * CONNECT_LIMIT, |_| MAJORITY_PATIENCE);
         while let Ok(Some(answer)) = timeout_at(limit, asking.next()).await {
