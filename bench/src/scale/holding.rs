@@ -37,7 +37,7 @@ pub(super) fn run(bench: &Bench) -> Result<()> {
 }
 
 fn hold(server: &RedisServer, url: &str, count: usize) -> Result<[f64; 6]> {
-    // Allocations are counted by thread, so everything runs on this one.
+    // Allocations are counted by thread, so the locks are taken on this one.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let locks = runtime.block_on(tenure::connect(url))?;
     runtime.block_on(async { locks.lock(unique_name()).await?.release().await })?;
@@ -76,7 +76,7 @@ fn hold(server: &RedisServer, url: &str, count: usize) -> Result<[f64; 6]> {
 }
 
 fn client_cpu() -> Result<Duration> {
-    Ok(clock_gettime(ClockId::ThreadCPUTime).try_into()?)
+    Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
 }
 
 /// The longest call in the slow log, in ms. Empties the log.

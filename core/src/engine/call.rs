@@ -23,19 +23,19 @@ struct Call {
     batch: Batch,
 }
 
-/// The one call that a driver's task polls itself. Further calls get tasks of their own, which would
+/// The few calls that a driver's task polls itself. Further calls get tasks of their own, which would
 /// cost a lone caller a sixth more time.
 #[derive(Default)]
-pub(super) struct OwnCall {
+pub(super) struct OwnCalls {
     /// The task's, while it is running.
     waker: Option<Waker>,
-    call: Option<Unconstrained<CatchUnwind<AssertUnwindSafe<BoxFuture<'static, ()>>>>>,
+    calls: Vec<Unconstrained<CatchUnwind<AssertUnwindSafe<BoxFuture<'static, ()>>>>>,
 }
 
-impl OwnCall {
+impl OwnCalls {
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) {
         self.waker.get_or_insert_with(|| cx.waker().clone());
-        self.call.take_if(|call| call.poll_unpin(cx).is_ready());
+        self.calls.retain_mut(|call| call.poll_unpin(cx).is_pending());
     }
 }
 
@@ -79,13 +79,13 @@ impl Driver {
         // With tokio's budget, a batch could be cut in two, and a later one go first.
         let mut call = unconstrained(AssertUnwindSafe(call.boxed()).catch_unwind());
         let vacant =
-            self.own_call.try_lock().filter(|own| own.waker.is_some() && own.call.is_none());
+            self.own_calls.try_lock().filter(|own| own.waker.is_some() && own.calls.len() < 3);
         let waker = vacant.as_ref().and_then(|own| own.waker.as_ref()).unwrap_or(Waker::noop());
         let is_answered =
             self.enter(|| call.poll_unpin(&mut Context::from_waker(waker))).is_ready();
         match vacant {
             _ if is_answered => self.is_crowded.store(false, Ordering::Relaxed),
-            Some(mut own) => own.call = Some(call),
+            Some(mut own) => own.calls.push(call),
             None => _ = self.runtime.spawn(call),
         }
         is_answered

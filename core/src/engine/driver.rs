@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::task::{coop, yield_now};
 use tokio::time::Instant;
 
-use super::call::OwnCall;
+use super::call::OwnCalls;
 use super::{Engine, State, thread};
 use crate::backend::Listener;
 use crate::table::{Route, Table};
@@ -54,20 +54,20 @@ pub(crate) struct Driver {
     pub(super) alarm: Notify,
     /// Operations have been coming together, so the next is worth holding back for a batch.
     pub(super) is_crowded: AtomicBool,
-    pub(super) own_call: Mutex<OwnCall>,
+    pub(super) own_calls: Mutex<OwnCalls>,
 }
 
 impl Driver {
     pub(super) fn new(kind: Kind, runtime: Handle, backend: Arc<dyn DistributedLock>) -> Self {
-        let (alarm, is_crowded, own_call) = Default::default();
-        Self { kind, runtime, backend, alarm, is_crowded, own_call }
+        let (alarm, is_crowded, own_calls) = Default::default();
+        Self { kind, runtime, backend, alarm, is_crowded, own_calls }
     }
 
     pub(super) fn start(self: &Arc<Self>, engine: &Arc<Engine>) {
         // The task is dropped when its work is done, or with its runtime.
         let running = scopeguard::guard((self.clone(), engine.clone()), |(driver, engine)| {
-            let own_call = mem::take(&mut *driver.own_call.lock());
-            drop(own_call);
+            let own_calls = mem::take(&mut *driver.own_calls.lock());
+            drop(own_calls);
             engine.update(|state, _| state.drivers.retain(|(each, _)| !Arc::ptr_eq(each, &driver)));
         });
         if self.kind == Kind::LeftOver && !thread::is_ending() {
@@ -79,7 +79,7 @@ impl Driver {
                 let (driver, engine) = &*running;
                 let mut serving = pin!(driver.serve(engine));
                 poll_fn(|cx| {
-                    driver.own_call.lock().poll(cx);
+                    driver.own_calls.lock().poll(cx);
                     serving.as_mut().poll(cx)
                 })
                 .await;

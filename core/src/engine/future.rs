@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 
 use tokio::task::coop;
 use tokio::time::{Instant, sleep};
@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use super::{Driver, Engine, State};
 use crate::backend::REQUEST_LIMIT;
-use crate::clock::within;
+use crate::clock::{Clock, within};
 use crate::deadline::backoff;
 use crate::lease::End;
 use crate::options::Terms;
@@ -35,8 +35,8 @@ pub(crate) async fn acquire(
         let mut entry = EntryRef { engine, driver: &driver, key: None };
         poll_fn(|cx| {
             let request = (name, terms, &goal);
-            let (poll, now) =
-                entry.poll(|table, key, now| table.poll_acquire(key, request, cx.waker(), now));
+            let (poll, now) = entry
+                .poll(cx, |table, key, waker, now| table.poll_acquire(key, request, waker, now));
             if poll.is_pending() && warn_at.take_if(|at| *at <= now).is_some() {
                 observe::long_wait(&driver, name, now - goal.started);
             }
@@ -57,7 +57,7 @@ pub(crate) async fn release(engine: &Arc<Engine>, lease: &Lease) -> Result<()> {
     let (grant, route) = (lease.grant(), driver.route());
     let mut entry = EntryRef { engine, driver, key: Some(grant.key) };
     let was_held = poll_fn(|cx| {
-        entry.poll(|table, _, now| table.poll_release(grant.key, route, cx.waker(), now)).0
+        entry.poll(cx, |table, _, waker, now| table.poll_release(grant.key, route, waker, now)).0
     })
     .await;
     if let Some(end) = lease.end_reason().filter(|end| *end != End::Released) {
@@ -82,17 +82,21 @@ impl EntryRef<'_> {
     /// request, which saves a switch of tasks, and polls again if that is answered at once.
     fn poll<T>(
         &mut self,
-        mut step: impl FnMut(&mut Table, &mut Option<Key>, Instant) -> Poll<T>,
+        cx: &Context<'_>,
+        mut step: impl FnMut(&mut Table, &mut Option<Key>, &Waker, Instant) -> Poll<T>,
     ) -> (Poll<T>, Instant) {
         let Self { engine, driver, key } = self;
         let (route, mut sends) = (driver.route(), !driver.is_crowded.load(Ordering::Relaxed));
         loop {
+            // A store inside the process answers at once, and a task that wakes itself wakes a thread.
+            let looks_again = sends && engine.clock == Clock::Tokio;
+            let waker = if looks_again { Waker::noop() } else { cx.waker() };
             let (poll, due, now) = engine.update(|State { table, .. }, now| {
-                let poll = step(table, key, now);
+                let poll = step(table, key, waker, now);
                 key.take_if(|_| poll.is_ready());
                 (poll, if sends { driver.take_due(table, route, now) } else { Vec::new() }, now)
             });
-            if !driver.call(engine, route, due, now) || poll.is_ready() {
+            if !(driver.call(engine, route, due, now) || looks_again) || poll.is_ready() {
                 return (poll, now);
             }
             sends = false;

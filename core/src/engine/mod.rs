@@ -10,6 +10,7 @@ mod future;
 pub(crate) mod thread;
 
 use std::mem;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
@@ -138,6 +139,12 @@ impl Engine {
         if has_left_overs && let Ok(runtime) = thread::runtime() {
             self.driver_on(runtime, Kind::LeftOver);
         }
+    }
+
+    /// The caller is about to make `count` requests at once, which should then share a batch.
+    pub(crate) fn expect(&self, count: usize) {
+        let direct = self.direct_here().filter(|_| count > 1);
+        direct.inspect(|direct| direct.is_crowded.store(true, Ordering::Relaxed));
     }
 
     /// Ends a lease. Its release, if it is to have one, is left to a driver.

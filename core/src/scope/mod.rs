@@ -184,7 +184,9 @@ impl OpenScope {
                 mem::take(&mut state.guards)
             })
         });
-        join_all(guards.await.into_values().map(Guard::release)).await;
+        let guards = guards.await;
+        self.0.0.locks.engine().expect(guards.len());
+        join_all(guards.into_values().map(Guard::release)).await;
     }
 }
 

@@ -117,6 +117,7 @@ impl Scope {
         while let rest @ [_, ..] = &names[guards.len()..] {
             let (had, tried) = (guards.len(), &rest[..most.min(rest.len())]);
             if tried.len() > 1 {
+                self.0.locks.engine().expect(tried.len());
                 let once = Goal { action: Action::TryAcquire, ..goal };
                 let tries: Vec<_> = tried.iter().map(|name| provisional(name, once)).collect();
                 guards.extend(try_join_all(tries).await?.into_iter().map_while(|guard| guard));

@@ -23,8 +23,8 @@
 -- report; or a string, which is that operation's error. If the count was to be raised, then follows
 -- the new count, or nil if the state is another, or { an error }.
 --
--- An array is slow to write and to read. So if plain.lua has done everything, the reply is one text
--- instead: the fence that the acquires share, or else 1, and after a space the new count if there is one.
+-- An array is slow to write and to read. So if one number will do for every operation, the reply is a
+-- text instead: that number, and after a space the new count if there is one. Any fence does for YES.
 --
 -- Times in microseconds and fences are texts of 16 digits, and are compared as such. Converting
 -- costs as much as a command, and Lua would round them on the way back. Large numbers are formatted
@@ -68,13 +68,13 @@ local function draw_fence(floor)
   return fence
 end
 
--- Raises the witness's count if that is due, and returns the script's reply. `success` is a text that
--- will do as the reply of every operation, if there is one.
-local function finish(success)
+-- Raises the witness's count if that is due, and returns the script's reply. `short` is the number that
+-- will do for every operation, as a text, if there is one.
+local function finish(short)
   if raises_witness and KEYS[count + 4] then
     local raised = redis.pcall('ZADD', KEYS[count + 4], 'XX', 'INCR', '1', ARGV[2 * count + 4])
     replies[count + 1] = raised and raised.err and { raised.err } or raised
-    success = success and raised and not raised.err and success .. ' ' .. raised
+    short = short and raised and not raised.err and short .. ' ' .. raised
   end
-  return success or replies
+  return short or replies
 end

@@ -88,4 +88,4 @@ while is_sweeping and budget > 0 do
   end
   is_sweeping, budget = swept >= 2, budget - 8
 end
-return finish()
+return finish(count == 1 and type(replies[1]) == 'number' and string.format('%.0f', replies[1]))
