@@ -16,6 +16,10 @@ use crate::backend::{Batch, Operation, REQUEST_LIMIT};
 use crate::table::{Route, Table};
 use crate::{Error, observe};
 
+/// With up to this many operations in flight, each caller sends its own at once. Client and server then
+/// work side by side, which gains more than a batch would save.
+const FEW: usize = 4;
+
 struct Call {
     engine: Arc<Engine>,
     route: Route,
@@ -44,7 +48,7 @@ impl Driver {
     pub(super) fn take_due(&self, table: &mut Table, route: Route, now: Instant) -> Vec<Operation> {
         let operations = table.poll_batch(route, now);
         if !operations.is_empty() {
-            self.is_crowded.store(table.schedule.queue(route).in_flight > 2, Ordering::Relaxed);
+            self.is_crowded.store(table.schedule.queue(route).in_flight > FEW, Ordering::Relaxed);
         }
         operations
     }
@@ -79,7 +83,7 @@ impl Driver {
         // With tokio's budget, a batch could be cut in two, and a later one go first.
         let mut call = unconstrained(AssertUnwindSafe(call.boxed()).catch_unwind());
         let vacant =
-            self.own_calls.try_lock().filter(|own| own.waker.is_some() && own.calls.len() < 3);
+            self.own_calls.try_lock().filter(|own| own.waker.is_some() && own.calls.len() < FEW);
         let waker = vacant.as_ref().and_then(|own| own.waker.as_ref()).unwrap_or(Waker::noop());
         let is_answered =
             self.enter(|| call.poll_unpin(&mut Context::from_waker(waker))).is_ready();
