@@ -35,7 +35,8 @@ use crate::{DistributedLock, Error, ErrorKind, Guard, Result, Ticket};
 #[debug("Locks({:?})", self.engine().defaults)]
 pub struct Locks(Arc<Owner>);
 
-/// Counts the users of an engine apart from its drivers, which end when they are gone.
+/// Counts the users of an engine apart from its drivers. Every guard and request is a user, so when the
+/// last has gone, closing the table only lets the drivers end.
 struct Owner(Arc<Engine>);
 
 impl Drop for Owner {

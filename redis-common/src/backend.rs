@@ -27,6 +27,7 @@ use crate::{Options, ServerReport, survey};
 #[debug("RedisBackend({:?})", client.router.context.settings)]
 pub struct RedisBackend<T> {
     client: Arc<Client>,
+    is_reopened: bool,
     library: PhantomData<T>,
 }
 
@@ -63,7 +64,7 @@ impl<T: Transport + Default> RedisBackend<T> {
         Self::open(T::default(), settings, |options| options).await
     }
 
-    /// A backend that connects in the background, so that a process can start while the server
+    /// A backend that connects when it is first used, so that a process can start while the server
     /// is down. What [`connect`](Self::connect) would refuse is then the error of each request.
     ///
     /// # Errors
@@ -134,7 +135,7 @@ impl<T: Transport> RedisBackend<T> {
         common: Arc<Common>,
     ) -> Result<Self> {
         let client = Arc::new(Client::new(Context::new(transport, settings, common)?));
-        Ok(Self { client, library: PhantomData })
+        Ok(Self { client, is_reopened: false, library: PhantomData })
     }
 }
 
@@ -166,8 +167,8 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
 
     fn listen(&self, listener: Listener) {
         self.client.router.context.common.listeners.add(listener);
-        // One that was reopened must be there to see the server restart, even if no renewal is due.
-        if let (None, Ok(runtime)) = (self.home_runtime(), runtime::Handle::try_current()) {
+        // It must be there to see the server restart, even if no lock is due for renewal.
+        if let (true, Ok(runtime)) = (self.is_reopened, runtime::Handle::try_current()) {
             let client = Arc::downgrade(&self.client);
             runtime.spawn(async move {
                 while let Some(client) = client.upgrade()
@@ -240,7 +241,7 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
             batch.answer(index, reply.and_then(|reply| read_turn(&reply)).map(outcome));
         };
         match self.client.started().await {
-            Ok(router) => router.send(requests, &on_reply).await,
+            Ok(router) => router.send(requests, true, &on_reply).await,
             Err(error) => {
                 (0..operations.len()).for_each(|index| on_reply(index, Err(error.clone())))
             }
@@ -249,7 +250,8 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
 
     fn reopen(&self) -> Option<Arc<dyn DistributedLock>> {
         let Context { transport, settings, common, .. } = &*self.client.router.context;
-        Some(Arc::new(Self::unconnected(transport.clone(), settings.clone(), common.clone()).ok()?))
+        let backend = Self::unconnected(transport.clone(), settings.clone(), common.clone());
+        Some(Arc::new(Self { is_reopened: true, ..backend.ok()? }))
     }
 
     fn home_runtime(&self) -> Option<runtime::Id> {

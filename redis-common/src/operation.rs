@@ -58,6 +58,8 @@ pub(crate) struct Job {
     pub(crate) index: usize,
     pub(crate) request: Request,
     pub(crate) slot: u16,
+    /// Its caller has sent all that was ready together.
+    pub(crate) is_batched: bool,
     pub(crate) resend: Resend,
     pub(crate) resends: u8,
 }
@@ -76,16 +78,6 @@ pub(crate) struct Resend {
 }
 
 impl Job {
-    pub(crate) fn new(index: usize, request: Request, keys: &Keys) -> Self {
-        Self {
-            index,
-            slot: keys.slot(&request.key(keys)),
-            request,
-            resend: Resend::default(),
-            resends: 0,
-        }
-    }
-
     pub(crate) fn effect(&self) -> Effect {
         let Request::Act(claim, action) = &self.request else { return Effect::Other };
         match action {

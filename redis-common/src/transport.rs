@@ -60,6 +60,7 @@ pub trait Connection: Send + Sync {
 }
 
 /// Why a connection could not be opened, or has failed.
+#[derive(derive_more::From)]
 #[non_exhaustive]
 pub enum TransportError {
     /// The server answered a login or a subscription with this error, which starts with its code.
@@ -67,6 +68,7 @@ pub enum TransportError {
     /// The connection was broken, as far as the library can tell.
     Closed(Error),
     /// Anything else.
+    #[from]
     Other(Error),
 }
 
@@ -88,12 +90,6 @@ impl TransportError {
             Self::Closed(error) if endpoint.tls.is_some() => redacted(error).context(hint),
             error => error.into_error(),
         }
-    }
-}
-
-impl From<Error> for TransportError {
-    fn from(error: Error) -> Self {
-        Self::Other(error)
     }
 }
 

@@ -16,7 +16,7 @@ const DROP_GAP: Duration = Duration::from_millis(100);
 
 thread_local! {
     /// When this thread's last drop ended, and until when it could have waited.
-    static LAST_DROP: Cell<Option<(Instant, Instant)>> = const { Cell::new(None) };
+    pub(super) static LAST_DROP: Cell<Option<(Instant, Instant)>> = const { Cell::new(None) };
 }
 
 /// A held lock. It mirrors [`crate::Guard`], and has the methods of its [`Lease`].
@@ -102,8 +102,4 @@ pub(super) fn briefly(releases: impl Future) {
         let _ = block_on(async { Ok(timeout(limit - now, releases).await.is_ok()) });
     }
     LAST_DROP.set(Some((Instant::now(), limit)));
-}
-
-pub(super) fn start_new_drop_limit() {
-    LAST_DROP.set(None);
 }

@@ -124,7 +124,8 @@ impl Request<Locks, Try> {
 ///
 /// The runtime's own `block_on` would panic inside another runtime.
 fn block_on<T>(future: impl IntoFuture<Output = Result<T>>) -> Result<T> {
-    guard::start_new_drop_limit();
+    // A drop after this call gets a limit of its own.
+    guard::LAST_DROP.set(None);
     if thread::is_ending() {
         return Err(Error::new(ErrorKind::Unsupported, "this thread is ending, and cannot block"));
     }

@@ -17,7 +17,7 @@ use crate::table::{Route, Table};
 use crate::{Error, observe};
 
 /// With up to this many operations in flight, each caller sends its own at once. Client and server then
-/// work side by side, which gains more than a batch would save.
+/// work side by side, which gains more than a batch would save. It is also the most [`OwnCalls`].
 const FEW: usize = 4;
 
 struct Call {

@@ -78,8 +78,8 @@ struct EntryRef<'a> {
 }
 
 impl EntryRef<'_> {
-    /// Polls the table with `step`, and also returns the time. A caller who is alone sends its own
-    /// request, which saves a switch of tasks, and polls again if that is answered at once.
+    /// Polls the table with `step`, and also returns the time. Unless callers are crowding, it
+    /// sends its own request, which saves a switch of tasks, and polls again if that is answered at once.
     fn poll<T>(
         &mut self,
         cx: &Context<'_>,
@@ -88,7 +88,8 @@ impl EntryRef<'_> {
         let Self { engine, driver, key } = self;
         let (route, mut sends) = (driver.route(), !driver.is_crowded.load(Ordering::Relaxed));
         loop {
-            // A store inside the process answers at once, and a task that wakes itself wakes a thread.
+            // A store inside the process answers at once. That would wake this very task, at which tokio
+            // wakes another thread. So there the first look leaves no waker, and a second always follows.
             let looks_again = sends && engine.clock == Clock::Tokio;
             let waker = if looks_again { Waker::noop() } else { cx.waker() };
             let (poll, due, now) = engine.update(|State { table, .. }, now| {

@@ -1,8 +1,12 @@
 //! Putting one request to every member, and counting the answers as they come.
 
+use std::mem;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::runtime::Handle;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{Error, Result};
@@ -16,8 +20,9 @@ const UNBACKED_PATIENCE: Duration = Duration::from_millis(250);
 /// A member's answer: `Some` for yes and `None` for no.
 pub(super) type Vote<T> = Result<Option<T>>;
 
-pub(super) struct Ballot<T> {
-    votes: mpsc::UnboundedReceiver<Vote<T>>,
+/// The requests that are still running when it is dropped go on in a task, so that they take effect.
+pub(super) struct Ballot<T: 'static> {
+    votes: FuturesUnordered<BoxFuture<'static, Vote<T>>>,
     members: usize,
     yes: Vec<T>,
     no: usize,
@@ -28,35 +33,37 @@ pub(super) fn majority(members: usize) -> usize {
     members / 2 + 1
 }
 
-impl<T: Send + 'static> Ballot<T> {
-    /// Each request gets a task, so that it still takes effect when the count ends without it.
-    pub(super) fn open(
-        requests: impl ExactSizeIterator<Item: Future<Output = Vote<T>> + Send + 'static>,
-    ) -> Self {
-        let (voter, votes) = mpsc::unbounded_channel();
-        let members = requests.len();
-        for request in requests {
-            let voter = voter.clone();
-            tokio::spawn(async move { voter.send(request.await).is_ok() });
+impl<T> Drop for Ballot<T> {
+    fn drop(&mut self) {
+        if let (false, Ok(runtime)) = (self.votes.is_empty(), Handle::try_current()) {
+            runtime.spawn(mem::take(&mut self.votes).count());
         }
-        Self { votes, members, yes: Vec::new(), no: 0, errors: Vec::new() }
+    }
+}
+
+impl<T> Ballot<T> {
+    pub(super) fn open(
+        all: impl Iterator<Item: Future<Output = Vote<T>> + Send + 'static>,
+    ) -> Self {
+        let votes: FuturesUnordered<_> = all.map(FutureExt::boxed).collect();
+        Self { members: votes.len(), votes, yes: Vec::new(), no: 0, errors: Vec::new() }
     }
 
     /// The answers of a majority that said yes. A split is a no.
     pub(super) async fn won(mut self) -> Vote<Vec<T>> {
         self.count(SPLIT_PATIENCE, Self::majority_answered).await?;
-        Ok(self.is_won().then_some(self.yes))
+        Ok(self.is_won().then(|| mem::take(&mut self.yes)))
     }
 
     /// The answers that said yes, unless too many said no for them to be a majority's.
     pub(super) async fn not_lost(mut self) -> Result<Vec<T>> {
         self.count(SPLIT_PATIENCE, Self::majority_answered).await?;
-        Ok(if self.is_lost() { Vec::new() } else { self.yes })
+        Ok(if self.is_lost() { Vec::new() } else { mem::take(&mut self.yes) })
     }
 
     /// Waits until every member has answered or failed.
     pub(super) async fn complete(mut self) -> Self {
-        while let Some(vote) = self.votes.recv().await {
+        while let Some(vote) = self.votes.next().await {
             self.note(vote);
         }
         self
@@ -80,8 +87,8 @@ impl<T: Send + 'static> Ballot<T> {
         while !self.is_won() && !self.is_lost() && self.errors.len() <= self.spare() {
             limit = is_urgent(self).then(|| limit.unwrap_or_else(|| Instant::now() + patience));
             let vote = match limit {
-                Some(limit) => timeout_at(limit, self.votes.recv()).await.ok().flatten(),
-                None => self.votes.recv().await,
+                Some(limit) => timeout_at(limit, self.votes.next()).await.ok().flatten(),
+                None => self.votes.next().await,
             };
             let Some(vote) = vote else { break };
             self.note(vote);

@@ -79,7 +79,7 @@ impl Quorum {
     }
 
     /// Asks each member about the lock `name`.
-    fn ask<T: Send + 'static, F>(&self, name: &str, call: impl Fn(Member, String) -> F) -> Ballot<T>
+    fn ask<T, F>(&self, name: &str, call: impl Fn(Member, String) -> F) -> Ballot<T>
     where
         F: Future<Output = Vote<T>> + Send + 'static,
     {
@@ -135,12 +135,13 @@ impl Quorum {
         round: Round,
         mut is_won: watch::Receiver<bool>,
     ) -> Vote<()> {
-        let holds = within(REQUEST_LIMIT, self.members[member].extend(&claim)).await?;
-        self.backing.note(round, member, claim.lease, holds);
+        let renewal = Operation::new(claim, Action::Extend);
+        let holds = !within(REQUEST_LIMIT, renewal.run(&*self.members[member])).await?.is_no();
+        self.backing.note(round, member, renewal.claim.lease, holds);
         if !holds && self.members[member].capabilities().has(Capability::Restore) {
             tokio::spawn(async move {
                 if is_won.wait_for(|is_won| *is_won).await.is_ok() {
-                    self.restore_on(member, &claim, round).await;
+                    self.restore_on(member, &renewal.claim, round).await;
                 }
             });
         }

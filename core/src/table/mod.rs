@@ -9,6 +9,8 @@
 //! Acquiring ─────────────────────────────────────▶ Held ────────────────────▶ Releasing ──▶ gone
 //!     └── refused, timed out or cancelled, while the backend may have something of it ──▲
 //! ```
+//!
+//! A release that a caller awaits ends as `Released`, until that caller has collected its result.
 
 mod acquire;
 mod entry;
@@ -76,7 +78,7 @@ impl Table {
     }
 
     /// Moves an acquire on, and gives its lease, or `None` if the lock is busy. The first poll enters its
-    /// claim and sets `key`. One that polls the backend gets a new token each time, and so a new key.
+    /// claim and sets `key`. One that is refused and tries again gets a new token, and so a new key.
     ///
     /// Only this collects a grant or keeps a place in a queue. So if nobody polls a future, its place
     /// lapses and its grant is never renewed.

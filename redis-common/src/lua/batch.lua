@@ -24,7 +24,8 @@
 -- the new count, or nil if the state is another, or { an error }.
 --
 -- An array is slow to write and to read. So if one number will do for every operation, the reply is a
--- text instead: that number, and after a space the new count if there is one. Any fence does for YES.
+-- text instead: that number, and after a space the new count if there is one. The client reads any
+-- number from 1 up as YES, so the fence of a batch's acquires also does for its renewals and releases.
 --
 -- Times in microseconds and fences are texts of 16 digits, and are compared as such. Converting
 -- costs as much as a command, and Lua would round them on the way back. Large numbers are formatted

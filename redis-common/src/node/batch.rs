@@ -1,11 +1,12 @@
 //! Sending operations to a node.
 //!
 //! A batch goes out at once, from its caller's task. It first waits in an outbox for others to join it
-//! only where that costs nothing, or saves much: when there is no session yet, when replicas are
-//! confirming an earlier batch, or when single operations are crowding the connection.
+//! only when there is no session yet, or when replicas must confirm it. A single call of the backend,
+//! as a quorum makes, also does unless its caller seems to be alone: nobody has batched it yet.
 
 use std::iter;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use smallvec::smallvec;
@@ -37,7 +38,7 @@ impl Node {
             Some(session) if session.is_silent(since) => {
                 fail(Error::unavailable("it has stopped answering").without_effect())
             }
-            Some(session) if !confirms && (jobs.len() > 1 || session.main.in_flight() < 2) => {
+            Some(session) if !confirms && !self.expects_more(&session, jobs) => {
                 exchange(&session, jobs, since).await
             }
             _ => {
@@ -46,6 +47,11 @@ impl Node {
                 replies.await.unwrap_or_else(|_| fail(connection_lost()))
             }
         }
+    }
+
+    fn expects_more(&self, session: &Session, jobs: &[Job]) -> bool {
+        let is_busy = || self.has_merged.load(Ordering::Relaxed) || session.main.in_flight() > 0;
+        jobs.iter().any(|job| !job.is_batched) && is_busy()
     }
 
     fn post(self: &Arc<Self>, batch: Posted, confirms: bool) {
@@ -73,6 +79,7 @@ impl Node {
             jobs.extend(batch.jobs);
             oldest = oldest.min(batch.since);
         }
+        self.has_merged.store(callers.len() > 1, Ordering::Relaxed);
         let replies: Replies = match session {
             Ok(session) => exchange(&session, &jobs, oldest).await,
             Err(error) => smallvec![Err(error); jobs.len()],

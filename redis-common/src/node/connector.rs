@@ -13,19 +13,15 @@ use super::session::Session;
 use super::{Server, Status, checks, connection_lost, replicas, stall};
 
 pub(super) async fn run(server: &Arc<Server>, status: &watch::Sender<Status>) {
-    let (mut dialer, mut successor) = (Dialer::new(server), None);
+    let mut dialer = Dialer::new(server);
     loop {
-        let session = match successor.take() {
-            Some(session) => session,
-            None => connect(server, status, &mut dialer).await,
-        };
-        dialer.stop();
-        match serve(Arc::new(session), status, &mut dialer).await {
-            Ok(session) => successor = Some(session),
-            Err(error) => {
+        let mut outcome = Ok(connect(server, status, &mut dialer).await);
+        while let Ok(session) = outcome {
+            dialer.stop();
+            outcome = serve(Arc::new(session), status, &mut dialer).await.inspect_err(|error| {
                 server.context.trouble.notify_one();
                 tracing::warn!(target: "tenure", address = %server.address, %error, "connection ended");
-            }
+            });
         }
     }
 }

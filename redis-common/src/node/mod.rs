@@ -45,6 +45,8 @@ pub(crate) struct Node {
     outboxes: [Outbox; 2],
     /// `WAIT` blocks its connection, so only one batch is confirmed at a time.
     confirming: tokio::sync::Mutex<()>,
+    /// The last batch from an outbox had several callers.
+    has_merged: AtomicBool,
     task: Task,
 }
 
@@ -84,8 +86,8 @@ impl Node {
         });
         let ((reporter, status), own) = (watch::channel(None), server.clone());
         let run = async move { despite_panics(|| connector::run(&own, &reporter)).await };
-        let (outboxes, confirming) = Default::default();
-        Arc::new(Self { server, status, outboxes, confirming, task: Task::new(tokio::spawn(run)) })
+        let (task, (outboxes, confirming, has_merged)) = (tokio::spawn(run), Default::default());
+        Arc::new(Self { server, status, outboxes, confirming, has_merged, task: Task::new(task) })
     }
 
     /// Takes what the topology says of the primary now.

@@ -106,12 +106,12 @@ impl Pipeline<'_> {
             commands.extend(resend.asking.then(|| Command::new("ASKING", [])));
             counts.extend(resend.asking.then_some(0));
             let can_raise = chunks.peek().is_none() && !resend.alone && !resend.asking;
-            let raised = to_raise.take_if(|snapshot| can_raise && snapshot.witness.slot == *slot);
+            let raises = to_raise.take_if(|snapshot| can_raise && snapshot.witness.slot == *slot);
             // The source is a hundred times the size of an operation, and once is enough.
             let with_source = resend.with_source && !mem::replace(&mut has_source, true);
-            let mut call = self.script_call(chunk, raised, with_source);
+            let mut call = self.script_call(chunk, raises, with_source);
             // A lone call of releases knows for itself whether it has handed a lock over.
-            call.push(raised.filter(|_| self.may_grant || !commands.is_empty()).map(|_| "raise"));
+            call.push(raises.filter(|_| self.may_grant || !commands.is_empty()).map(|_| "raise"));
             commands.push(call);
             counts.push(chunk.len());
         }
@@ -120,13 +120,13 @@ impl Pipeline<'_> {
         (commands, counts)
     }
 
-    fn script_call(&self, jobs: &[&Job], raised: Option<&Snapshot>, with_source: bool) -> Command {
+    fn script_call(&self, jobs: &[&Job], raises: Option<&Snapshot>, with_source: bool) -> Command {
         let (session, context) = (self.session, &self.session.server.context);
         let (name, script) =
             if with_source { ("EVAL", &*SCRIPT.source) } else { ("EVALSHA", &*SCRIPT.sha1) };
         let helpers = (!jobs[0].resend.alone).then(|| context.keys.helpers(jobs[0].slot));
         let helpers = helpers.as_ref().map_or(&[][..], |helpers| &helpers[..]);
-        let witness = raised.map(|snapshot| &snapshot.witness.key);
+        let witness = raises.map(|snapshot| &snapshot.witness.key);
 
         let mut call = Command::with_capacity(name, 3 * jobs.len() + 12, 160 * jobs.len() + 320);
         let mut number = itoa::Buffer::new();
@@ -147,7 +147,7 @@ impl Pipeline<'_> {
         ];
         call.bytes.extend(flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| *flag as u8));
         call.end_arg();
-        call.push(raised.map(Snapshot::state));
+        call.push(raises.map(Snapshot::state));
         call
     }
 }

@@ -136,7 +136,9 @@ impl Router {
             let witness = own.filter(|own| Some(own.slot) == slot).or_else(|| slot.map(adopt));
 
             let guest = routes.guests.remove(&address).map(|(node, _)| node);
-            let node = former.remove(&address).or(guest).filter(|node| !node.has_ended());
+            let is_running = former.get(&address).is_some_and(|node| !node.has_ended());
+            let node = if is_running { former.remove(&address) } else { guest };
+            let node = node.filter(|node| !node.has_ended());
             let node = node.inspect(|node| node.update(witness.clone(), replicas));
             let node =
                 node.unwrap_or_else(|| Node::spawn(&self.context, &address, witness, replicas));

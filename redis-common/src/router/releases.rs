@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tenure_core::Result;
 use tenure_core::backend::{Action, Claim};
 
 use super::Router;
@@ -35,14 +34,12 @@ impl Releases {
     /// Repeats those of servers that are not primaries. What fails is kept for the next call.
     pub(super) async fn repeat_orphans(&self, router: &Router) {
         let primaries = router.primaries();
-        let orphans: Vec<_> =
-            self.0.lock().extract_if(.., |server, _| !primaries.contains(server)).collect();
-        for (server, claims) in orphans {
-            let requests = claims.iter().map(|claim| Request::Act(claim.clone(), Action::Release));
-            let keep = |index, reply: Result<_>| {
-                _ = reply.inspect_err(|_| self.note(&server, &claims[index]))
-            };
-            router.send(requests, &keep).await;
+        let mut orphans = Vec::new();
+        for (server, claims) in self.0.lock().extract_if(.., |each, _| !primaries.contains(each)) {
+            orphans.extend(claims.into_iter().map(|claim| (server.clone(), claim)));
         }
+        let keep = |index: usize| self.note(&orphans[index].0, &orphans[index].1);
+        let again = orphans.iter().map(|(_, claim)| Request::Act(claim.clone(), Action::Release));
+        router.send(again, true, &|index, reply| _ = reply.inspect_err(|_| keep(index))).await;
     }
 }

@@ -14,7 +14,7 @@ use super::Router;
 use crate::Few;
 use crate::context::Context;
 use crate::node::Node;
-use crate::operation::{Effect, Job, Request};
+use crate::operation::{Effect, Job, Request, Resend};
 use crate::script::{AGAIN, NO};
 use crate::server_error::{Code, server_error};
 use crate::transport::Reply;
@@ -35,7 +35,7 @@ struct Group {
 impl Router {
     pub(crate) async fn send_one(&self, request: Request) -> Result<Reply> {
         let reply = Mutex::new(Ok(Reply::Nil));
-        self.send([request], &|_, answer| *reply.lock() = answer).await;
+        self.send([request], false, &|_, answer| *reply.lock() = answer).await;
         reply.into_inner()
     }
 
@@ -43,11 +43,14 @@ impl Router {
     pub(crate) async fn send(
         &self,
         requests: impl IntoIterator<Item = Request>,
+        is_batched: bool,
         on_reply: &OnReply<'_>,
     ) {
-        let job = |(index, request)| Job::new(index, request, &self.context.keys);
-        self.finish(self.group(requests.into_iter().enumerate().map(job), on_reply), on_reply)
-            .await;
+        let jobs = requests.into_iter().enumerate().map(|(index, request)| {
+            let slot = self.context.keys.slot(&request.key(&self.context.keys));
+            Job { index, request, slot, is_batched, resend: Resend::default(), resends: 0 }
+        });
+        self.finish(self.group(jobs, on_reply), on_reply).await;
     }
 
     /// Sends the groups until every job has its reply.
@@ -125,6 +128,7 @@ impl Router {
             (_, Reply::Int(AGAIN)) => return Ok(None),
             (_, Reply::Error(message)) => message,
             (Request::Check(claim), Reply::Int(holds)) if holds != NO => {
+                // As a resend, it is not made a check again.
                 (job.request, job.resends) = (Request::Act(claim.clone(), Action::Extend), 1);
                 return Ok(None);
             }
