@@ -93,6 +93,10 @@ impl<T> Ballot<T> {
             let Some(vote) = vote else { break };
             self.note(vote);
         }
+        // Where members answer at once, the rest have not even been asked yet.
+        while let Some(Some(vote)) = self.votes.next().now_or_never() {
+            self.note(vote);
+        }
         if self.majority_answered() || self.is_lost() { Ok(()) } else { Err(self.failure()) }
     }
 
