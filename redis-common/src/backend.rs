@@ -12,7 +12,7 @@ use tenure_core::{DistributedLock, Error, ErrorKind, LockInfo, LockState, Result
 use tokio::runtime;
 
 use crate::client::Client;
-use crate::context::{Common, Context};
+use crate::context::Context;
 use crate::operation::{Request, read_report, read_turn};
 use crate::settings::Settings;
 use crate::transport::{Command, Reply, Transport};
@@ -71,7 +71,7 @@ impl<T: Transport + Default> RedisBackend<T> {
     ///
     /// [`InvalidInput`](ErrorKind::InvalidInput) if the options do not go together.
     pub fn lazy(settings: Settings) -> Result<Self> {
-        Self::unconnected(Arc::new(T::default()), settings, Arc::default())
+        Context::new(Arc::new(T::default()), settings, Arc::default()).map(Self::unconnected)
     }
 }
 
@@ -116,7 +116,8 @@ impl<T: Transport> RedisBackend<T> {
             return Err(Error::new(ErrorKind::Unsupported, "connecting needs a tokio runtime"));
         }
         settings.options = change(settings.options);
-        let backend = Self::unconnected(Arc::new(transport), settings, Arc::default())?;
+        let backend =
+            Self::unconnected(Context::new(Arc::new(transport), settings, Arc::default())?);
         backend.client.connect().await?;
         Ok(backend)
     }
@@ -129,13 +130,8 @@ impl<T: Transport> RedisBackend<T> {
         read_turn(&self.ask(Request::Act(claim.clone().into(), action)).await?)
     }
 
-    fn unconnected(
-        transport: Arc<dyn Transport>,
-        settings: Settings,
-        common: Arc<Common>,
-    ) -> Result<Self> {
-        let client = Arc::new(Client::new(Context::new(transport, settings, common)?));
-        Ok(Self { client, is_reopened: false, library: PhantomData })
+    fn unconnected(context: Context) -> Self {
+        Self { client: Arc::new(Client::new(context)), is_reopened: false, library: PhantomData }
     }
 }
 
@@ -250,8 +246,8 @@ impl<T: Transport> DistributedLock for RedisBackend<T> {
 
     fn reopen(&self) -> Option<Arc<dyn DistributedLock>> {
         let Context { transport, settings, common, .. } = &*self.client.router.context;
-        let backend = Self::unconnected(transport.clone(), settings.clone(), common.clone());
-        Some(Arc::new(Self { is_reopened: true, ..backend.ok()? }))
+        let context = Context::new(transport.clone(), settings.clone(), common.clone()).ok()?;
+        Some(Arc::new(Self { is_reopened: true, ..Self::unconnected(context) }))
     }
 
     fn home_runtime(&self) -> Option<runtime::Id> {

@@ -63,7 +63,8 @@ impl Context {
             common,
             topology: Topology::new(&transport, &settings),
             trouble: Notify::new(),
-            wants_vouching: AtomicBool::new(false),
+            // The Sentinels in the URL may be the ones that have missed a failover.
+            wants_vouching: settings.has_sentinels().into(),
             is_subscribed: AtomicBool::new(false),
             wants_messages: Notify::new(),
             has_tried_subscribing: Notify::new(),

@@ -23,14 +23,12 @@ pub(crate) struct Health {
 
 impl Health {
     /// Asks for everything, and also returns how long a round trip took.
-    pub(crate) async fn ask(
-        connection: &dyn Connection,
-    ) -> Result<(Self, Duration), TransportError> {
+    pub(crate) async fn ask(server: &dyn Connection) -> Result<(Self, Duration), TransportError> {
         let (mut info, mut sources) = (None, ROLE_SOURCES.into_iter().peekable());
         loop {
             let (source, asked) = (sources.next(), Instant::now());
             let query = query(source.map(|name| Command::new(name, [])));
-            let mut health = Self::read(&connection.send(query).await?)?;
+            let mut health = Self::read(&server.send(query).await?)?;
             info = info.or(health.info.take());
             if health.is_replica.is_some() || sources.peek().is_none() {
                 let role_source = health.is_replica.and(source);
@@ -106,13 +104,11 @@ impl Health {
     pub(crate) fn check_no_eviction(&self) -> Result<()> {
         match self.field("maxmemory_policy") {
             Some(policy) if policy != "noeviction" && self.field("maxmemory") != Some("0") => {
-                Err(Error::new(
-                    ErrorKind::Unsupported,
-                    format!(
-                        "its maxmemory-policy is {policy}, so it may evict a lock that is held; set \
-                         maxmemory-policy to noeviction, or accept that risk with allow_eviction=true"
-                    ),
-                ))
+                let text = format!(
+                    "its maxmemory-policy is {policy}, so it may evict a lock that is held; set \
+                     maxmemory-policy to noeviction, or accept that risk with allow_eviction=true"
+                );
+                Err(Error::new(ErrorKind::Unsupported, text))
             }
             _ => Ok(()),
         }

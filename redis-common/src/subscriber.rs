@@ -65,12 +65,8 @@ async fn subscribe(router: &Router) -> Result<(Address, Subscription), Transport
     Ok((address, within(CONNECT_LIMIT, context.transport.subscribe(&endpoint, &channel)).await?))
 }
 
-async fn relay(
-    router: &Router,
-    address: &Address,
-    subscription: Subscription,
-) -> Result<Infallible> {
-    let Subscription { mut messages, ping } = subscription;
+async fn relay(router: &Router, address: &Address, from: Subscription) -> Result<Infallible> {
+    let Subscription { mut messages, ping } = from;
     let context = &*router.context;
     let deliver = async {
         while let Some(message) = messages.next().await {

@@ -1,7 +1,7 @@
 //! A primary that has lost its replica: it goes on only while a majority says that it is the primary.
 
 use tenure::Guard;
-use tenure_testbed::{Cluster, Partition, RedisServer, eventually};
+use tenure_testbed::{Cluster, Host, Partition, RedisServer, eventually};
 use tokio::time::timeout;
 
 use crate::clients::CLIENTS;
@@ -40,6 +40,37 @@ async fn a_new_process_gets_nothing_from_the_side_that_the_sentinels_have_left()
     for refused in users.each(ask).await {
         assert_unavailable(refused, "no majority");
     }
+}
+
+/// A Sentinel that has missed a failover can give that order when a partition heals.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_old_side_gets_nothing_when_the_new_primary_is_made_its_replica_again() {
+    let deployment = Deployment::start(Topology::Sentinel);
+    let old = deployment.primary("a");
+    let (heir, [_, majority]) = (deployment.partner(old), deployment.sides(old));
+    let Deployment::Sentinel(group) = &deployment else { unreachable!() };
+    let users = deployment.users("").await;
+    let old_side = [Host::Server(&group.sentinels()[0]), HOLDER];
+    let _partition = Partition::between(&old_side, &majority);
+    let _unwatched =
+        Partition::between(&[Host::Server(old)], &Host::servers(&group.sentinels()[1..]));
+    let parted = deployment.part_from_partner(old);
+    let _rivals_left = Partition::between(&[RIVAL], &[Host::Server(old)]);
+    deployment.await_failover(heir);
+    let take = async |user: &User| user.rival.lock(user.name("a")).timeout(SOON).await.unwrap();
+    let held = users.each(take).await;
+
+    drop(parted);
+    heir.run(&["REPLICAOF", "127.0.0.1", &old.port().to_string()]);
+    eventually("the heir has the old primary's data", async || {
+        heir.info::<String>("master_link_status") == "up"
+    })
+    .await;
+    let ask = async |user: &User| user.locks.lock(user.name("a")).timeout(3 * SECOND).await;
+    for refused in users.each(ask).await {
+        assert_unavailable(refused, "no majority");
+    }
+    assert!(held.iter().all(Guard::is_held), "the scene took longer than a lease");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -80,7 +80,7 @@ impl Node {
             address: address.clone(),
             context: context.clone(),
             witness: Mutex::new(witness),
-            replicas: Mutex::new(Replicas::new(context.settings.options.replicas, replicas)),
+            replicas: Mutex::new(Replicas::new(&context.settings, replicas)),
             is_wanted: Notify::new(),
             has_connected: AtomicBool::new(false),
         });

@@ -7,6 +7,10 @@
 //!
 //! Under Sentinel and Cluster, a replica that is left out could be promoted at any time. So it is left
 //! out only for as long as a majority keeps vouching, by a new process and an old one alike.
+//!
+//! Under Sentinel, a replica that comes back proves nothing either. It may have been promoted, have
+//! granted locks, and then have been made a replica again by a Sentinel that had missed all that. So the
+//! majority must go on vouching until such locks have lapsed.
 
 use std::mem;
 use std::sync::atomic::Ordering;
@@ -18,6 +22,7 @@ use tokio::time::Instant;
 use super::session::Session;
 use crate::health::Health;
 use crate::server_error::{Code, server_error};
+use crate::settings::Settings;
 use crate::topology::ReplicaReport;
 use crate::transport::{Command, Reply};
 
@@ -28,6 +33,8 @@ const ABSENCE: Duration = Duration::from_secs(2);
 /// How long a majority's word counts, and at what age it is asked for again.
 const VOUCH_LIFETIME: Duration = Duration::from_secs(2);
 const VOUCH_RENEWAL: Duration = Duration::from_millis(600);
+/// A Sentinel takes 8 s to undo a promotion. After this long without a look, that may have been missed.
+const UNWATCHED: Duration = Duration::from_secs(6);
 
 /// Sends a pipeline, followed by `WAIT` if it `may_grant` or renew and replicas must confirm that.
 /// Returns the replies, and the shortfall: why they did not, if so.
@@ -44,16 +51,15 @@ pub(super) async fn send(
     };
     commands.push(Command::new("WAIT", [&needed.to_string(), &WAIT_LIMIT.as_millis().to_string()]));
     let replies = confirming.send(commands).await?;
+    let (latest, now) = (*replicas.lock(), Instant::now());
     let shortfall = match replies.last() {
-        Some(Reply::Int(confirmed)) if *confirmed >= needed as i64 => None,
-        Some(Reply::Int(confirmed)) => {
+        Some(Reply::Int(count)) if *count >= needed as i64 && !latest.are_doubted(now) => None,
+        Some(Reply::Int(count)) => {
             session.server.context.trouble.notify_one();
-            let why = match replicas.lock().lack_vouching(Instant::now()) {
-                true => ", and no majority of Sentinels or primaries vouches for this one",
-                false => "",
-            };
-            let text = format!("only {confirmed} of {needed} replicas confirmed{why}");
-            Some(Error::unavailable(text))
+            let why = ", and no majority of Sentinels or primaries vouches for this one";
+            let why = if latest.lack_vouching(now) { why } else { "" };
+            let only = if *count < needed as i64 { "only " } else { "" };
+            Some(Error::unavailable(format!("{only}{count} of {needed} replicas confirmed{why}")))
         }
         Some(Reply::Error(reply)) => {
             let error = server_error(reply);
@@ -84,7 +90,7 @@ pub(super) fn apply_health(session: &Session, health: &Health) -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Replicas {
     /// The user gave the number.
     fixed: Option<usize>,
@@ -97,12 +103,18 @@ pub(super) struct Replicas {
     missing_since: Option<Instant>,
     /// `None` at a fixed address, where nobody arbitrates.
     report: Option<ReplicaReport>,
+    /// For how long one that has come back is doubted, and until when that is so now.
+    doubt: Duration,
+    doubted_until: Option<Instant>,
+    last_health: Option<Instant>,
 }
 
 impl Replicas {
-    pub(super) fn new(fixed: Option<usize>, report: Option<ReplicaReport>) -> Self {
-        let expected = report.map_or(0, |report| report.live);
-        Self { fixed, can_wait: true, expected, attached: 0, missing_since: None, report }
+    pub(super) fn new(settings: &Settings, report: Option<ReplicaReport>) -> Self {
+        let (fixed, expected) = (settings.options.replicas, report.map_or(0, |report| report.live));
+        let doubts = settings.has_sentinels() && fixed.is_none();
+        let doubt = if doubts { settings.options.loss_pause } else { Duration::ZERO };
+        Self { fixed, can_wait: true, expected, report, doubt, ..Self::default() }
     }
 
     pub(super) fn needed(self, now: Instant) -> usize {
@@ -136,6 +148,10 @@ impl Replicas {
             self.missing_since.get_or_insert(now);
         }
         self.attached = health.replicas().count();
+        if live < self.most() || self.are_unwatched(now) {
+            self.doubted_until = Some(now + self.doubt);
+        }
+        self.last_health = Some(now);
         self
     }
 
@@ -148,6 +164,7 @@ impl Replicas {
     /// Whether the Sentinels or the Cluster should be asked to vouch now.
     pub(super) fn want_vouching(self, now: Instant) -> bool {
         let depend_on_it = self.missing_since.is_some() || self.most() > self.expected;
+        let depend_on_it = depend_on_it || Some(now) < self.doubted_until;
         self.fixed.is_none() && depend_on_it && !self.vouched_within(VOUCH_RENEWAL, now)
     }
 
@@ -158,7 +175,17 @@ impl Replicas {
 
     /// Whether replicas are needed only because no majority vouches for the primary.
     fn lack_vouching(self, now: Instant) -> bool {
-        self.fixed.is_none() && self.needed(now) > self.expected
+        self.fixed.is_none() && self.needed(now) > self.expected || self.are_doubted(now)
+    }
+
+    /// Whether their confirmation is not enough, because one may have been the primary meanwhile.
+    fn are_doubted(self, now: Instant) -> bool {
+        let may_have_left = Some(now) < self.doubted_until || self.are_unwatched(now);
+        may_have_left && !self.vouched_within(VOUCH_LIFETIME, now)
+    }
+
+    fn are_unwatched(self, now: Instant) -> bool {
+        !self.doubt.is_zero() && self.last_health.is_some_and(|at| now > at + UNWATCHED)
     }
 
     /// Gives up on confirmation, unless the user has insisted on it. Returns whether that is new.
@@ -187,6 +214,10 @@ mod tests {
         Health::read(&[info, Reply::Array(vec![Reply::Int(1), Reply::Int(0)])]).unwrap()
     }
 
+    fn settings(url: &str) -> Settings {
+        url.parse().unwrap()
+    }
+
     fn report(known: usize, live: usize, vouched: Option<Instant>) -> Option<ReplicaReport> {
         Some(ReplicaReport { known, live, vouched })
     }
@@ -194,7 +225,8 @@ mod tests {
     #[test]
     fn at_a_fixed_address_the_number_falls_only_late_and_on_a_new_connection() {
         let (start, late) = (Instant::now(), Instant::now() + 2 * ABSENCE);
-        let replicas = Replicas::new(None, None).with_health(&with_live(2), start, start);
+        let replicas =
+            Replicas::new(&settings("redis://a"), None).with_health(&with_live(2), start, start);
         let replicas = replicas.with_health(&with_live(1), start, start);
         let soon = start + ABSENCE / 2;
         assert_eq!(replicas.with_health(&with_live(1), soon, soon).needed(soon), 2);
@@ -206,7 +238,7 @@ mod tests {
     #[test]
     fn a_known_replica_is_left_out_only_while_a_majority_vouches() {
         let start = Instant::now();
-        let mut replicas = Replicas::new(None, report(2, 1, None));
+        let mut replicas = Replicas::new(&settings("redis+cluster://a"), report(2, 1, None));
         replicas = replicas.with_health(&with_live(1), start, start);
         assert_eq!(replicas.needed(start), 2);
         replicas.set_report(report(2, 1, Some(start)));
@@ -216,9 +248,38 @@ mod tests {
     }
 
     #[test]
+    fn under_sentinel_a_replica_that_may_have_been_away_is_doubted_for_a_pause() {
+        let (start, pause) = (Instant::now(), Duration::from_secs(30));
+        let watched = |url| {
+            Replicas::new(&settings(url), report(1, 1, None)).with_health(
+                &with_live(1),
+                start,
+                start,
+            )
+        };
+        let (sentinel, cluster) = (watched("redis+sentinel://a/b"), watched("redis+cluster://a"));
+        assert!(!sentinel.are_doubted(start) && sentinel.are_doubted(start + 2 * UNWATCHED));
+        for (live, then) in [(0, start + ABSENCE), (1, start + 2 * UNWATCHED)] {
+            let mut back = sentinel.with_health(&with_live(live), start, then);
+            back = back.with_health(&with_live(1), start, then);
+            let watched_until = |end: u64| {
+                let times = (0..=end).map(|second| then + Duration::from_secs(second));
+                times.fold(back, |each, now| each.with_health(&with_live(1), start, now))
+            };
+            assert!(watched_until(15).are_doubted(then + pause / 2));
+            assert!(!watched_until(30).are_doubted(then + pause));
+            assert!(back.want_vouching(then));
+            back.set_report(report(1, 1, Some(then)));
+            assert!(!back.are_doubted(then));
+            assert!(!cluster.with_health(&with_live(live), start, then).are_doubted(then));
+        }
+    }
+
+    #[test]
     fn a_number_that_the_user_gave_never_changes() {
         let (start, late) = (Instant::now(), Instant::now() + ABSENCE);
-        let mut replicas = Replicas::new(Some(1), report(2, 2, Some(late)));
+        let mut replicas =
+            Replicas::new(&settings("redis+cluster://a?replicas=1"), report(2, 2, Some(late)));
         replicas = replicas.with_health(&with_live(3), start, start).with_health(
             &with_live(0),
             start,

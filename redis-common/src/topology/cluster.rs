@@ -115,11 +115,8 @@ fn view(adviser: &Address, info: &Reply, ranges: &[Reply]) -> Option<View> {
         let replicas =
             Some(ReplicaReport { known: replicas.len(), live: replicas.len(), vouched: None });
         let primary = Primary { address: address.clone(), slots: Vec::new(), replicas };
-        primaries
-            .entry(address.clone())
-            .or_insert(primary)
-            .slots
-            .push(first.number()?..=last.number()?);
+        let primary = primaries.entry(address.clone()).or_insert(primary);
+        primary.slots.push(first.number()?..=last.number()?);
         nodes.extend(servers);
     }
     let number = |name: &str| {
@@ -130,11 +127,6 @@ fn view(adviser: &Address, info: &Reply, ranges: &[Reply]) -> Option<View> {
     for report in primaries.values_mut().flat_map(|primary| &mut primary.replicas) {
         report.known += unlisted;
     }
-    Some(View {
-        adviser: adviser.clone(),
-        epoch: number("cluster_current_epoch:"),
-        primaries: primaries.into_values().collect(),
-        nodes,
-        unlisted,
-    })
+    let (epoch, primaries) = (number("cluster_current_epoch:"), primaries.into_values().collect());
+    Some(View { adviser: adviser.clone(), epoch, primaries, nodes, unlisted })
 }

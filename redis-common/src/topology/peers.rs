@@ -32,11 +32,7 @@ impl Peers {
         Self { transport: transport.clone(), settings, idle: Mutex::default() }
     }
 
-    pub(crate) async fn ask(
-        &self,
-        address: &Address,
-        commands: Vec<Command>,
-    ) -> Result<Vec<Reply>> {
+    pub(crate) async fn ask(&self, address: &Address, query: Vec<Command>) -> Result<Vec<Reply>> {
         let idle = self.idle.lock().remove(address);
         let endpoint = self.settings.endpoint(address);
         let asking = async {
@@ -44,7 +40,7 @@ impl Peers {
                 Some(connection) => connection,
                 None => self.transport.connect(&endpoint).await?,
             };
-            let replies = connection.send(commands).await?;
+            let replies = connection.send(query).await?;
             self.idle.lock().insert(address.clone(), connection);
             Ok::<_, TransportError>(replies)
         };

@@ -70,20 +70,17 @@ impl Sentinels {
 
     /// These are all in the ACL that Redis recommends for a Sentinel's clients.
     async fn views(&self, addresses: &[Address], majority: Option<usize>) -> Result<Vec<View>> {
+        let name = &self.name;
         // The epoch is read before the address, so that a new epoch never comes with an old address.
         let questions = ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS", "SENTINELS"]
-            .map(|question| Command::new("SENTINEL", [question, &self.name]));
+            .map(|question| Command::new("SENTINEL", [question, name]));
         let questions = [&questions[..], &[Command::new("SENTINEL", ["MYID"])]].concat();
         let views = self.peers.canvass(addresses, majority, &questions, |sentinel, replies| {
-            view(sentinel, replies).ok_or_else(|| match replies.get(1) {
-                Some(Reply::Nil) => {
-                    Error::unavailable(format!("it knows no primary named {:?}", self.name))
-                }
-                _ => {
-                    let denial = replies.iter().find(|reply| matches!(reply, Reply::Error(_)));
-                    denial.unwrap_or(&Reply::Nil).unexpected()
-                }
-            })
+            if let Some(Reply::Nil) = replies.get(1) {
+                return Err(Error::unavailable(format!("it knows no primary named {name:?}")));
+            }
+            let denial = replies.iter().find(|reply| matches!(reply, Reply::Error(_)));
+            view(sentinel, replies).ok_or_else(|| denial.unwrap_or(&Reply::Nil).unexpected())
         });
         views.await.map_err(|error| error.context("no Sentinel names the primary"))
     }
