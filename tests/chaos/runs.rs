@@ -1,10 +1,11 @@
 //! The chaos runs for everyday faults: of connections, of workers, and failovers that lose nothing.
 //! Those on replicas keep the default pause, so a pause without cause shows as a stuck lock.
 
+use std::thread;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tenure_testbed::{Cluster, Proxy, RedisServer, Sentinel};
+use tenure_testbed::{Cluster, Proxy, RedisServer, Sentinel, wait_until};
 
 use crate::run::{LOCKS, Load, Reach, Run, WORKERS, lock_name};
 
@@ -100,6 +101,13 @@ fn sentinel_failovers() {
         match kind {
             Failover::Killed => group.primary().kill(),
             Failover::Manual => {
+                // A replica that has just come back counts once it has acknowledged, and the workers
+                // have seen that. Before, it could confirm in the heir's place, which is a real loss.
+                wait_until("every replica has acknowledged", || {
+                    let info: String = group.primary().query(&["INFO", "replication"]);
+                    !info.contains(",offset=0,")
+                });
+                thread::sleep(Duration::from_secs(1));
                 group.failover();
                 // Until it is revived, the old primary takes writes.
                 run.let_pass(Duration::from_secs(4));
