@@ -63,8 +63,7 @@ impl Context {
             common,
             topology: Topology::new(&transport, &settings),
             trouble: Notify::new(),
-            // The Sentinels in the URL may be the ones that have missed a failover.
-            wants_vouching: settings.has_sentinels().into(),
+            wants_vouching: AtomicBool::new(false),
             is_subscribed: AtomicBool::new(false),
             wants_messages: Notify::new(),
             has_tried_subscribing: Notify::new(),

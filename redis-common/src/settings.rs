@@ -30,10 +30,6 @@ impl Settings {
         Self { servers, credentials, database, tls: None, library: None, options }
     }
 
-    pub(crate) fn has_sentinels(&self) -> bool {
-        matches!(self.servers, Servers::Sentinel { .. })
-    }
-
     pub(crate) fn endpoint(&self, address: &Address) -> Endpoint {
         let (credentials, tls) = (self.credentials.clone(), self.tls.clone());
         Endpoint { address: address.clone(), credentials, database: self.database, tls }

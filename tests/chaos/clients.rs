@@ -3,6 +3,8 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use tenure::fred::FredBackend;
+use tenure::redis_rs::RedisRsBackend;
 use tenure::{Locks, Result};
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
@@ -24,6 +26,15 @@ impl Client {
         match urls {
             [url] => tenure::connect(self.url(url)).await,
             _ => self.quorum(urls).await,
+        }
+    }
+
+    /// It connects when it is first used.
+    pub(crate) fn lazy(self, url: &str) -> Locks {
+        let settings = url.parse().unwrap();
+        match self {
+            Self::RedisRs => Locks::new(RedisRsBackend::lazy(settings).unwrap()),
+            Self::Fred => Locks::new(FredBackend::lazy(settings).unwrap()),
         }
     }
 

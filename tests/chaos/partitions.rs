@@ -1,7 +1,7 @@
 //! A primary that has lost its replica: it goes on only while a majority says that it is the primary.
 
 use tenure::Guard;
-use tenure_testbed::{Cluster, Host, Partition, RedisServer, eventually};
+use tenure_testbed::{Cluster, Host, Partition, Proxy, RedisServer, eventually};
 use tokio::time::timeout;
 
 use crate::clients::CLIENTS;
@@ -71,6 +71,31 @@ async fn the_old_side_gets_nothing_when_the_new_primary_is_made_its_replica_agai
         assert_unavailable(refused, "no majority");
     }
     assert!(held.iter().all(Guard::is_held), "the scene took longer than a lease");
+}
+
+/// The one in its URL may have missed a failover, and show no sign of that.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_process_asks_the_other_sentinels_even_if_its_first_look_fails() {
+    let group = tenure_testbed::Sentinel::start(1);
+    let (named, others) = group.sentinels().split_first().unwrap();
+    let proxy = Proxy::start(named.port());
+    for client in CLIENTS {
+        let user = client.to_string();
+        let acl = ["ACL", "SETUSER", &user, "on", ">secret", "+@all"];
+        group.sentinels().iter().for_each(|sentinel| sentinel.run(&acl));
+        let login = format!("sentinel_user={user}&sentinel_password=secret");
+        let locks =
+            client.lazy(&format!("redis+sentinel://127.0.0.1:{}/locks?{login}", proxy.port()));
+        proxy.refuse();
+        locks.lock("a").timeout(SECOND / 5).await.unwrap_err();
+        proxy.accept();
+
+        locks.lock("a").await.unwrap().release().await.unwrap();
+        let was_asked = |sentinel: &RedisServer| {
+            sentinel.query::<String>(&["CLIENT", "LIST"]).contains(&format!("user={user}"))
+        };
+        assert!(others.iter().any(was_asked), "{client}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

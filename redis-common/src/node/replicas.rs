@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use super::session::Session;
 use crate::health::Health;
 use crate::server_error::{Code, server_error};
-use crate::settings::Settings;
+use crate::settings::{Servers, Settings};
 use crate::topology::ReplicaReport;
 use crate::transport::{Command, Reply};
 
@@ -112,7 +112,7 @@ pub(super) struct Replicas {
 impl Replicas {
     pub(super) fn new(settings: &Settings, report: Option<ReplicaReport>) -> Self {
         let (fixed, expected) = (settings.options.replicas, report.map_or(0, |report| report.live));
-        let doubts = settings.has_sentinels() && fixed.is_none();
+        let doubts = matches!(settings.servers, Servers::Sentinel { .. }) && fixed.is_none();
         let doubt = if doubts { settings.options.loss_pause } else { Duration::ZERO };
         Self { fixed, can_wait: true, expected, report, doubt, ..Self::default() }
     }

@@ -1,8 +1,8 @@
 //! Asking Sentinels which server is the primary.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use tenure_core::{Error, Result};
 use tokio::time::Instant;
 
@@ -15,7 +15,7 @@ pub(super) struct Sentinels {
     addresses: Vec<Address>,
     name: String,
     /// That of the primary which was last named.
-    epoch: AtomicU64,
+    epoch: Mutex<Option<u64>>,
 }
 
 /// What one Sentinel believes.
@@ -37,16 +37,22 @@ struct View {
 
 impl Sentinels {
     pub(super) fn new(peers: Peers, addresses: &[Address], name: &str) -> Self {
-        Self { peers, addresses: addresses.to_vec(), name: name.to_owned(), epoch: 0.into() }
+        Self {
+            peers,
+            addresses: addresses.to_vec(),
+            name: name.to_owned(),
+            epoch: Mutex::default(),
+        }
     }
 
     pub(super) async fn locate(&self, wants_vouching: bool) -> Result<Primary> {
-        let (asked, last_epoch) = (Instant::now(), self.epoch.load(Ordering::Relaxed));
+        let (asked, last_epoch) = (Instant::now(), *self.epoch.lock());
         let mut views = self.views(&self.addresses, None).await?;
         let first = latest(&views)?;
+        // A new process cannot tell whether the Sentinels in its URL have missed a failover.
         let is_in_question = wants_vouching
             || first.known_replicas > first.live_replicas
-            || first.epoch < last_epoch;
+            || last_epoch.is_none_or(|last| first.epoch < last);
         let heard: BTreeSet<_> = views.iter().map(|view| &view.id).collect();
         let lacking = (first.group_size / 2 + 1).saturating_sub(heard.len());
         if is_in_question && lacking > 0 {
@@ -58,10 +64,10 @@ impl Sentinels {
 
         let latest = latest(&views)?;
         let vouched = is_vouched(&views, latest).then_some(asked);
-        if latest.epoch < last_epoch && vouched.is_none() {
+        if Some(latest.epoch) < last_epoch && vouched.is_none() {
             return Err(Error::unavailable("the Sentinels that answer have missed a failover"));
         }
-        self.epoch.store(latest.epoch, Ordering::Relaxed);
+        *self.epoch.lock() = Some(latest.epoch);
         let current = views.iter().filter(|view| view.epoch == latest.epoch);
         let known = current.map(|view| view.known_replicas).max().unwrap_or(0);
         let report = ReplicaReport { known, live: latest.live_replicas, vouched };
