@@ -3,22 +3,23 @@
 //! Applications get it as `tenure::memory`.
 #![forbid(unsafe_code)]
 
+mod backend;
+mod controls;
 mod history;
 mod lock;
 mod table;
 
-use std::fmt;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+use std::{fmt, mem};
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tenure_core::backend::{
-    Capabilities, Capability, Claim, Force, Listener, Listeners, Notice, Page, Place, Token, Turn,
-    async_trait,
-};
-use tenure_core::{DistributedLock, Error, LockInfo, Result};
+use tenure_core::backend::{Force, Listeners, Notice};
+use tokio::runtime::Handle;
 
-pub use self::history::Event;
-use self::history::History;
+pub use self::controls::Call;
+pub use self::history::{Attempt, Event};
 use self::lock::{Environment, Lock};
 use self::table::Table;
 
@@ -58,15 +59,14 @@ struct Inner {
 impl MemoryBackend {
     /// A backend with a table of its own.
     pub fn new() -> Self {
-        Self::with_history(History::recent())
+        Self::remembering(10_000)
     }
 
-    /// The table that `memory://` stands for: one for the whole process. It keeps no history.
+    /// The table that `memory://` stands for: one for the whole process. It keeps no history and no attempts.
     ///
     /// Tests that pause time should each use [`new`](Self::new), as their clocks disagree.
     pub fn global() -> Self {
-        static GLOBAL: LazyLock<MemoryBackend> =
-            LazyLock::new(|| MemoryBackend::with_history(History::none()));
+        static GLOBAL: LazyLock<MemoryBackend> = LazyLock::new(|| MemoryBackend::remembering(0));
         GLOBAL.clone()
     }
 
@@ -87,10 +87,45 @@ impl MemoryBackend {
 
     /// While `false`, every request fails as if the server were down. Leases go on running out.
     pub fn set_available(&self, available: bool) {
-        let was_available = std::mem::replace(&mut self.0.table.lock().available, available);
-        if available && !was_available {
+        let was_down = mem::replace(&mut self.0.table.lock().env.controls.is_down, !available);
+        if available && was_down {
             self.0.listeners.notify(Notice::Reconnected);
         }
+    }
+
+    /// Makes each request take this long: half on its way there, and half on its way back.
+    pub fn set_latency(&self, round_trip: Duration) {
+        self.0.table.lock().env.controls.latency = round_trip;
+    }
+
+    /// Makes the next call of this kind fail with `Unavailable`, at once and with no retry.
+    ///
+    /// ```
+    /// use tenure::memory::{Call, MemoryBackend};
+    /// use tenure::{ErrorKind, Locks};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// let backend = MemoryBackend::new();
+    /// let locks = Locks::new(backend.clone());
+    ///
+    /// backend.fail_next(Call::Acquire);
+    /// assert_eq!(locks.lock("job").await.unwrap_err().kind(), ErrorKind::Unavailable);
+    /// assert!(locks.lock("job").await.is_ok());
+    /// # }
+    /// ```
+    pub fn fail_next(&self, call: Call) {
+        self.fail_after(call, 0);
+    }
+
+    /// Like [`fail_next`](Self::fail_next), but `count` such calls go through first.
+    pub fn fail_after(&self, call: Call, count: usize) {
+        self.0.table.lock().env.controls.failures.push((call, count));
+    }
+
+    /// What was asked for, oldest first: the last 10,000 attempts. Those that failed are not among them.
+    pub fn attempts(&self) -> Vec<Attempt> {
+        let table = self.0.table.lock();
+        table.env.attempts.iter().map(|(claim, was_busy)| Attempt::new(claim, *was_busy)).collect()
     }
 
     /// What happened to the locks, oldest first: the last 10,000 events.
@@ -101,14 +136,14 @@ impl MemoryBackend {
     ///
     /// It changes nothing.
     pub async fn history(&self) -> Vec<Event> {
-        if self.reach().is_ok() {
+        if !self.0.table.lock().env.controls.is_down {
             self.0.listeners.flush().await;
         }
-        self.with_table(|table| table.history())
+        self.with_table(|table| table.env.history.iter().cloned().collect())
     }
 
-    fn with_history(history: History) -> Self {
-        let table = Mutex::new(Table::new(history));
+    fn remembering(entries: usize) -> Self {
+        let table = Mutex::new(Table::new(entries));
         Self(Arc::new(Inner { table, listeners: Listeners::default() }))
     }
 
@@ -119,22 +154,6 @@ impl MemoryBackend {
             self.change(name, Lock::remove_revoked);
         }
         was_held
-    }
-
-    fn reach(&self) -> Result<()> {
-        if self.0.table.lock().available {
-            return Ok(());
-        }
-        Err(Error::unavailable("the memory backend is set unavailable").without_effect())
-    }
-
-    fn request<T>(
-        &self,
-        claim: &Claim,
-        change: impl FnOnce(&mut Lock, &mut Environment) -> T,
-    ) -> Result<T> {
-        self.reach()?;
-        Ok(self.change(&claim.name, change))
     }
 
     fn change<T>(
@@ -153,67 +172,6 @@ impl MemoryBackend {
         drop(table);
         notices.into_iter().for_each(|notice| self.0.listeners.notify(notice));
         output
-    }
-}
-
-#[async_trait]
-impl DistributedLock for MemoryBackend {
-    async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>> {
-        self.request(claim, |lock, env| lock.try_acquire(claim, env))
-    }
-
-    async fn extend(&self, claim: &Claim) -> Result<bool> {
-        self.request(claim, |lock, env| lock.extend(claim, env))
-    }
-
-    async fn release(&self, claim: &Claim) -> Result<bool> {
-        self.request(claim, |lock, env| lock.release(claim.token, env))
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        use Capability::*;
-        [Fair, Shared, Permits, MinHold, HandOver, Inspect, List, ForceRelease, TokioClock, Restore]
-            .into_iter()
-            .collect()
-    }
-
-    async fn enqueue(&self, claim: &Claim, place: Place) -> Result<Turn> {
-        self.request(claim, |lock, env| lock.enqueue(claim, place, env))
-    }
-
-    fn listen(&self, listener: Listener) {
-        self.0.listeners.add(listener);
-    }
-
-    async fn hold_on(&self, claim: &Claim) -> Result<bool> {
-        self.request(claim, |lock, env| lock.hold_on(claim, env))
-    }
-
-    async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
-        self.request(claim, |lock, env| lock.swap_token(claim, old, env))
-    }
-
-    async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
-        self.request(claim, |lock, env| lock.restore(claim, fence, env))
-    }
-
-    async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
-        self.reach()?;
-        Ok(self.with_table(|table| table.inspect(name)))
-    }
-
-    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
-        self.reach()?;
-        Ok(self.with_table(|table| table.list(prefix, cursor)))
-    }
-
-    async fn force_release(&self, name: &str, force: Force) -> Result<bool> {
-        self.reach()?;
-        let name = name.into();
-        if self.change(&name, |lock, _| lock.foreign_holders > 0) {
-            return Err(Force::refused_for_foreign_holder());
-        }
-        Ok(self.force(&name, force))
     }
 }
 
@@ -239,6 +197,11 @@ pub struct Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
+        // A wait that has just been cancelled leaves the queue first, or it would be granted the lock.
+        let is_instant = self.backend.0.table.lock().env.controls.is_instant();
+        if is_instant && Handle::try_current().is_ok() {
+            self.backend.0.listeners.flush().now_or_never();
+        }
         self.backend.change(&self.name, |lock, env| {
             lock.foreign_holders -= 1;
             lock.pass_on(env);

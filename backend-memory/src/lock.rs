@@ -11,7 +11,8 @@ use tenure_core::backend::{Claim, HEARTBEAT, Notice, PLACE_LIFETIME, Place, Toke
 use tenure_core::{LockInfo, LockState, Mode};
 use tokio::time::Instant;
 
-use crate::history::{Event, History};
+use crate::controls::Controls;
+use crate::history::{Event, Log};
 
 /// What the locks of a table share.
 pub(crate) struct Environment {
@@ -19,7 +20,10 @@ pub(crate) struct Environment {
     pub(crate) last_fence: i64,
     pub(crate) last_arrival: u64,
     pub(crate) notices: Vec<Notice>,
-    pub(crate) history: History,
+    pub(crate) controls: Controls,
+    pub(crate) history: Log<Event>,
+    /// The claim of each attempt, and whether it found the lock busy.
+    pub(crate) attempts: Log<(Claim, bool)>,
 }
 
 pub(crate) struct Lock {
@@ -64,7 +68,7 @@ impl Lock {
         if self.standing(claim.token) == Some(Standing::Revoked) {
             self.remove_holder(claim.token);
         }
-        if self.standing(claim.token) != Some(Standing::Holding) {
+        if !self.is_held_by(claim.token) {
             self.admit_waiters(env);
         }
         if self.extend(claim, env) {
@@ -127,7 +131,7 @@ impl Lock {
     }
 
     pub(crate) fn swap_token(&mut self, claim: &Claim, old: Token, env: &mut Environment) -> bool {
-        if self.standing(old) == Some(Standing::Holding)
+        if self.is_held_by(old)
             && let Some(holder) = self.remove_holder(old)
         {
             self.insert_holder(claim.token, Holder { label: claim.label.clone(), ..holder });
@@ -277,6 +281,10 @@ impl Lock {
 
 /// Keeping the indexes in step.
 impl Lock {
+    pub(crate) fn is_held_by(&self, token: Token) -> bool {
+        self.standing(token) == Some(Standing::Holding)
+    }
+
     fn standing(&self, token: Token) -> Option<Standing> {
         self.holders.get(&token).map(|holder| holder.standing)
     }

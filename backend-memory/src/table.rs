@@ -10,7 +10,8 @@ use tenure_core::backend::{Notice, Page};
 use tenure_core::{LockInfo, LockState};
 use tokio::time::Instant;
 
-use crate::history::{Event, History};
+use crate::controls::Controls;
+use crate::history::Log;
 use crate::lock::{Environment, Lock};
 
 const PAGE_SIZE: usize = 500;
@@ -19,12 +20,12 @@ pub(crate) struct Table {
     locks: BTreeMap<Arc<str>, Lock>,
     /// Each lock's next expiry. There is no task: every call first catches up with these.
     expiries: BTreeSet<(Instant, Arc<str>)>,
-    env: Environment,
-    pub(crate) available: bool,
+    pub(crate) env: Environment,
 }
 
 impl Table {
-    pub(crate) fn new(history: History) -> Self {
+    /// It remembers this many events, and as many attempts.
+    pub(crate) fn new(remembered: usize) -> Self {
         // Fences start at the time in µs, so that they also rise across a restart of the process.
         let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         let env = Environment {
@@ -32,9 +33,11 @@ impl Table {
             last_fence: micros.try_into().unwrap_or_default(),
             last_arrival: 0,
             notices: Vec::new(),
-            history,
+            controls: Controls::default(),
+            history: Log::new(remembered),
+            attempts: Log::new(remembered),
         };
-        Self { locks: BTreeMap::new(), expiries: BTreeSet::new(), env, available: true }
+        Self { locks: BTreeMap::new(), expiries: BTreeSet::new(), env }
     }
 
     pub(crate) fn catch_up(&mut self) {
@@ -81,10 +84,6 @@ impl Table {
             .take(PAGE_SIZE)
             .collect();
         Page { next: locks.get(PAGE_SIZE - 1).map(|last| last.name.clone()), locks }
-    }
-
-    pub(crate) fn history(&self) -> Vec<Event> {
-        self.env.history.to_vec()
     }
 
     pub(crate) fn take_notices(&mut self) -> Vec<Notice> {

@@ -45,19 +45,20 @@ struct Details {
     source: Option<Arc<Source>>,
     without_effect: bool,
     is_pause: bool,
+    without_retry: bool,
 }
 
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        let (message, without_effect, is_pause) = (message.into(), false, false);
         Self(Box::new(Details {
             kind,
             name: None,
-            message,
+            message: message.into(),
             source: None,
-            without_effect,
-            is_pause,
+            without_effect: false,
+            is_pause: false,
+            without_retry: false,
         }))
     }
 
@@ -99,6 +100,14 @@ impl Error {
         self
     }
 
+    /// Marks an [`Unavailable`](ErrorKind::Unavailable) error as one that goes straight to the caller,
+    /// as those of other kinds do. A holder still goes on renewing.
+    #[must_use]
+    pub fn without_retry(mut self) -> Self {
+        self.0.without_retry = true;
+        self
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -136,7 +145,7 @@ impl Error {
     }
 
     pub(crate) fn is_transient(&self) -> bool {
-        self.0.kind == ErrorKind::Unavailable
+        self.0.kind == ErrorKind::Unavailable && !self.0.without_retry
     }
 }
 

@@ -10,7 +10,7 @@ use tracing::{Level, Span, debug, debug_span, info, warn};
 use crate::backend::{Action, Operation, Outcome};
 use crate::engine::Driver;
 use crate::lease::{End, Grant};
-use crate::{Error, Guard, LockState, Result};
+use crate::{Error, ErrorKind, Guard, LockState, Result};
 
 /// A wait that lasts this long is warned of, once.
 pub(crate) const LONG_WAIT: Duration = Duration::from_secs(10);
@@ -65,7 +65,7 @@ pub(crate) fn answered(Operation { claim, action, .. }: &Operation, answer: &Res
 }
 
 fn failed(operation: &'static str, name: &str, error: &Error) {
-    if error.is_transient() {
+    if error.kind() == ErrorKind::Unavailable {
         contained(|| {
             debug!(target: "tenure", lock = ?name, operation, %error, "failed");
             count("tenure_failures_total", "operation", operation);
