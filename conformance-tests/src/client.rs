@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenure_core::backend::{Claim, Token};
 use tenure_core::request::{Request, Wait};
-use tenure_core::{DistributedLock, Guard, LockInfo, Locks};
+use tenure_core::{DistributedLock, ErrorKind, Guard, LockInfo, Locks};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -60,8 +60,7 @@ impl Client<'_> {
                 return Ok(grant);
             }
         }
-        ensure!(self.scene.may_lag(), "{complaint}");
-        Err(Stop::Suspect(complaint.into()))
+        Err(self.scene.broken_unless_lagging(complaint.into()))
     }
 
     /// Requires a claim to be refused, by holders whose leases outlast the case.
@@ -74,6 +73,14 @@ impl Client<'_> {
         let was_held = self.backend.release(&grant.claim).await?;
         ensure!(before: grant.ends.earliest, was_held, "the holder's release was told: not yours");
         Ok(())
+    }
+
+    /// A wrapper may pass its backend's capabilities on without this method. A quorum then does without.
+    pub(crate) async fn restore(&self, claim: &Claim, fence: i64) -> Verdict<bool> {
+        self.backend.restore(claim, fence).await.map_err(|error| match error.kind() {
+            ErrorKind::Unsupported => Stop::NotRun(error.to_string()),
+            _ => error.into(),
+        })
     }
 
     /// Requires `claim` to be refused until `ends` and granted after it.
@@ -116,7 +123,7 @@ impl Client<'_> {
         let shows = async || Ok(is_expected(self.backend.inspect(name).await?.as_ref()));
         match self.scene.until(&format!("inspect shows {what}"), shows).await {
             // Calls that passed each other can leave a member wrong for a whole lease.
-            Err(Stop::Broken(what)) if self.scene.may_lag() => Err(Stop::Suspect(what)),
+            Err(Stop::Broken(what)) => Err(self.scene.broken_unless_lagging(what)),
             verdict => verdict,
         }
     }

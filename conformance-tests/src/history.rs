@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tenure_core::backend::{Claim, Token};
-use tenure_core::{Mode, Result};
+use tenure_core::backend::{Action, Claim, Token};
+use tenure_core::{ErrorKind, Mode, Result};
 use tokio::time::Instant;
 
 /// How many of the first and of the last calls a report shows.
@@ -25,19 +25,20 @@ struct State {
     tokens: HashMap<Token, usize>,
     last_tokens: HashMap<Arc<str>, Token>,
     slowest_call: Duration,
+    has_seen_an_outage: bool,
 }
 
 struct Entry {
     client: char,
     request: String,
+    is_call: bool,
     sent: Instant,
     answer: Option<(Instant, String)>,
 }
 
 /// A call, as its client's [`Recorder`] is told of it.
 pub(crate) enum Request<'a> {
-    Claim(&'static str, &'a Claim),
-    Swap(&'a Claim, Token),
+    Act(&'a Claim, Action),
     Name(&'static str, &'a str),
 }
 
@@ -57,6 +58,31 @@ impl History {
         self.state.lock().slowest_call
     }
 
+    /// Like [`slowest_call`](Self::slowest_call), but a call counts before it is answered, and for ever if the
+    /// backend could not answer it.
+    pub(crate) fn longest_wait(&self) -> Duration {
+        let state = self.state.lock();
+        let unanswered =
+            state.entries.iter().filter(|entry| entry.is_call && entry.answer.is_none());
+        let waits = unanswered.map(|entry| entry.sent.elapsed());
+        if state.has_seen_an_outage {
+            Duration::MAX
+        } else {
+            waits.fold(state.slowest_call, Duration::max)
+        }
+    }
+
+    /// The number by which the token is shown.
+    pub(crate) fn alias(&self, token: Token) -> usize {
+        self.state.lock().alias(token)
+    }
+
+    /// Forgets the calls on other locks.
+    pub(crate) fn keep_only(&self, name: &str) {
+        let quoted = format!("{name:?}");
+        self.state.lock().entries.retain(|entry| entry.request.contains(&quoted));
+    }
+
     /// The token of the latest call on this lock.
     pub(crate) fn last_token_on(&self, name: &str) -> Option<Token> {
         self.state.lock().last_tokens.get(name).copied()
@@ -70,7 +96,7 @@ impl History {
 
     fn write_entry(&self, f: &mut fmt::Formatter<'_>, entry: &Entry) -> fmt::Result {
         let millis = |moment: Instant| (moment - self.start).as_secs_f64() * 1e3;
-        let Entry { client, request, sent, answer } = entry;
+        let Entry { client, request, sent, answer, .. } = entry;
         write!(f, "{:9.1} ", millis(*sent))?;
         match answer {
             Some((at, answer)) => {
@@ -99,13 +125,14 @@ impl State {
     fn describe(&mut self, request: &Request<'_>) -> String {
         match *request {
             Request::Name(method, name) => format!("{method}({name:?})"),
-            Request::Claim(method, claim) => format!("{method}({})", self.describe_claim(claim)),
-            Request::Swap(claim, old) => {
-                format!(
-                    "swap_token({}, from token {})",
-                    self.describe_claim(claim),
-                    self.alias(old)
-                )
+            Request::Act(claim, action) => {
+                let claim = self.describe_claim(claim);
+                let more = match action {
+                    Action::SwapToken(old) => format!(", from token {}", self.alias(old)),
+                    Action::Restore(fence) => format!(", fence {fence}"),
+                    _ => String::new(),
+                };
+                format!("{}({claim}{more})", method(action))
             }
         }
     }
@@ -134,7 +161,7 @@ impl Recorder {
     pub(crate) fn note(&self, request: &Request<'_>, what: &str) {
         let mut state = self.history.state.lock();
         let request = format!("[{what}: {}]", state.describe(request));
-        state.entries.push(self.entry(request));
+        state.entries.push(self.entry(request, false));
     }
 
     pub(crate) async fn record<T: Debug>(
@@ -144,7 +171,7 @@ impl Recorder {
     ) -> Result<T> {
         let (index, sent) = {
             let mut state = self.history.state.lock();
-            let entry = self.entry(state.describe(request));
+            let entry = self.entry(state.describe(request), true);
             let place = (state.entries.len(), entry.sent);
             state.entries.push(entry);
             place
@@ -156,6 +183,8 @@ impl Recorder {
         };
         let mut state = self.history.state.lock();
         state.slowest_call = state.slowest_call.max(sent.elapsed());
+        state.has_seen_an_outage |=
+            answer.as_ref().is_err_and(|it| it.kind() == ErrorKind::Unavailable);
         // The history may have been cleared meanwhile.
         if let Some(entry) = state.entries.get_mut(index).filter(|entry| entry.sent == sent) {
             entry.answer = Some((Instant::now(), format!("{text:.400}")));
@@ -163,7 +192,21 @@ impl Recorder {
         answer
     }
 
-    fn entry(&self, request: String) -> Entry {
-        Entry { client: self.client, request, sent: Instant::now(), answer: None }
+    fn entry(&self, request: String, is_call: bool) -> Entry {
+        Entry { client: self.client, request, is_call, sent: Instant::now(), answer: None }
+    }
+}
+
+/// The name of the trait's method.
+pub(crate) fn method(action: Action) -> &'static str {
+    match action {
+        Action::TryAcquire => "try_acquire",
+        Action::Enqueue(_) => "enqueue",
+        Action::Extend => "extend",
+        Action::Release => "release",
+        Action::HoldOn => "hold_on",
+        Action::SwapToken(_) => "swap_token",
+        Action::Restore(_) => "restore",
+        _ => "an unknown method",
     }
 }

@@ -33,14 +33,15 @@
 //! # Slow stores and noisy machines
 //!
 //! A case fails at once only on evidence that no delay can explain, such as a grant that was
-//! received before the previous lease can have ended. When a delay could explain what it saw, it
-//! says so on standard error and runs again with leases twice as long. It fails if that happens
-//! four times in a row.
+//! received before the previous lease can have ended. When a delay could explain what it saw, and
+//! it has measured one, it says so on standard error and runs again with leases twice as long. It
+//! fails if that happens four times in a row.
 #![forbid(unsafe_code)]
 
 mod case;
 mod cases;
 mod client;
+mod contract;
 mod faulty;
 mod fixture;
 mod history;

@@ -42,6 +42,8 @@ pub enum Promise {
     Oversight,
     /// Any sequence of calls is answered as the trait's contract says.
     Contract,
+    /// Calls that overlap act as if one came after the other.
+    Atomic,
 }
 
 impl fmt::Display for Promise {
@@ -64,6 +66,7 @@ impl fmt::Display for Promise {
             Self::Scoped => "Scoped: a scope holds its locks until its work has ended.",
             Self::Oversight => "Oversight: inspect, list and force_release go by what is held.",
             Self::Contract => "The contract: any sequence of calls is answered as the trait says.",
+            Self::Atomic => "Atomic: calls that overlap act as if one came after the other.",
         })
     }
 }

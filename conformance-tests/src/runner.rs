@@ -161,6 +161,11 @@ impl Runner {
                 Ok(()) => return Outcome::Passed,
                 Err(Stop::NotRun(why)) => return Outcome::NotRun(why),
                 Err(Stop::Broken(what)) => what,
+                Err(Stop::Suspect(what)) if !scene.has_excuse() => {
+                    format!(
+                        "{what}\nA delay could explain that, but no call was slow and the machine did not stall."
+                    )
+                }
                 Err(Stop::Suspect(what)) if slowdowns.peek().is_some() => {
                     let what = what.replace(&scene.prefix, "");
                     eprintln!("note: {}{} runs again, slower: {what}", self.prefix, case.name());

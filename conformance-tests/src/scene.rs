@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::case::Hook;
 use crate::client::Client;
+use crate::contract::Rules;
 use crate::faulty::pause;
 use crate::fixture::Store;
 use crate::history::{History, Recorder};
@@ -42,13 +43,21 @@ pub(crate) struct Scene {
     used_seed: Cell<bool>,
     clients: Cell<u8>,
     longest_stall: Cell<Duration>,
+    has_failed_to_connect: Cell<bool>,
 }
 
 /// When a lease ends, as far as its client can know.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub(crate) struct Window {
     pub(crate) earliest: Instant,
     pub(crate) latest: Instant,
+}
+
+impl Window {
+    /// When the later of the two ends.
+    pub(crate) fn or_later(self, other: Self) -> Self {
+        Self { earliest: self.earliest.max(other.earliest), latest: self.latest.max(other.latest) }
+    }
 }
 
 /// Names and clients.
@@ -73,6 +82,7 @@ impl Scene {
             used_seed: Cell::default(),
             clients: Cell::default(),
             longest_stall: Cell::default(),
+            has_failed_to_connect: Cell::default(),
         }
     }
 
@@ -89,6 +99,14 @@ impl Scene {
         let mut claim = self.claim(lease);
         claim.mode = mode;
         claim
+    }
+
+    /// One of each kind that the backend declares, and two counts of permits.
+    pub(crate) fn modes(&self) -> Vec<Mode> {
+        let shared = self.capabilities.has(Capability::Shared).then_some(Mode::Shared);
+        let permits =
+            self.capabilities.has(Capability::Permits).then_some([2, 3].map(Mode::Permits));
+        [Mode::Exclusive].into_iter().chain(shared).chain(permits.into_iter().flatten()).collect()
     }
 
     pub(crate) fn seed(&self) -> u64 {
@@ -114,16 +132,26 @@ impl Scene {
     }
 
     pub(crate) async fn stranded_client(&self) -> Verdict<Client<'_>> {
-        let backend = provided(Hook::StrandedClient, self.store.stranded_client().await)?;
+        let backend = self.provided(Hook::StrandedClient, self.store.stranded_client().await)?;
         self.enlist(Faulty::new(backend))
     }
 
     pub(crate) async fn foreign_hold(&self, name: &str) -> Verdict<Box<dyn Any>> {
-        provided(Hook::ForeignHold, self.store.foreign_hold(name).await)
+        self.provided(Hook::ForeignHold, self.store.foreign_hold(name).await)
     }
 
     async fn connect(&self) -> Verdict<Faulty> {
-        self.store.client().await.map(Faulty::new).map_err(fixture_failed)
+        self.store.client().await.map(Faulty::new).map_err(|error| self.fixture_failed(error))
+    }
+
+    fn provided<T>(&self, hook: Hook, result: Result<Option<T>, BoxError>) -> Verdict<T> {
+        let provided = result.map_err(|error| self.fixture_failed(error))?;
+        provided.ok_or_else(|| Stop::NotRun(hook.missing()))
+    }
+
+    fn fixture_failed(&self, error: BoxError) -> Stop {
+        self.has_failed_to_connect.set(true);
+        Stop::Suspect(format!("the fixture failed: {error}"))
     }
 
     fn enlist(&self, backend: Faulty) -> Verdict<Client<'_>> {
@@ -193,9 +221,18 @@ impl Scene {
         Ok(())
     }
 
+    /// Whether this run met something that can explain a [`Stop::Suspect`]: a delay as long as a slow call, or
+    /// a quorum's slowest members, whose delays do not show.
+    pub(crate) fn has_excuse(&self) -> bool {
+        let longest_delay = self.history.longest_wait().max(self.longest_stall.get());
+        longest_delay >= (self.short / 12).min(HEARTBEAT / 10)
+            || self.has_failed_to_connect.get()
+            || self.may_lag()
+    }
+
     /// Measures, for ever, how late the machine wakes this thread.
     pub(crate) async fn watch_for_stalls<T>(&self) -> T {
-        const NAP: Duration = Duration::from_millis(50);
+        const NAP: Duration = Duration::from_millis(10);
         loop {
             let due = Instant::now() + NAP;
             tokio::time::sleep_until(due).await;
@@ -207,9 +244,17 @@ impl Scene {
 /// Backends that answer before all their work is done.
 impl Scene {
     /// A quorum answers for a majority, and for a moment the rest may still refuse a free lock or
-    /// report a past state. Nothing that keeps one queue can work that way.
+    /// report a past state.
     pub(crate) fn may_lag(&self) -> bool {
-        !self.capabilities.has(Capability::Fair)
+        self.capabilities.has(Capability::Quorum)
+    }
+
+    pub(crate) fn rules(&self) -> Rules {
+        if self.may_lag() { Rules::Quorum } else { Rules::Atomic }
+    }
+
+    pub(crate) fn broken_unless_lagging(&self, what: String) -> Stop {
+        if self.may_lag() { Stop::Suspect(what) } else { Stop::Broken(what) }
     }
 
     /// The pause before each try at an answer that may lag.
@@ -231,12 +276,4 @@ pub(crate) fn claim(name: &str, lease: Duration) -> Claim {
 
 pub(crate) fn unique_prefix() -> String {
     format!("conformance:{:.16}:", Token::random().to_string())
-}
-
-fn provided<T>(hook: Hook, result: Result<Option<T>, BoxError>) -> Verdict<T> {
-    result.map_err(fixture_failed)?.ok_or_else(|| Stop::NotRun(hook.missing()))
-}
-
-fn fixture_failed(error: BoxError) -> Stop {
-    Stop::Suspect(format!("the fixture failed: {error}"))
 }

@@ -11,7 +11,7 @@ pub(crate) type Verdict<T = ()> = Result<T, Stop>;
 pub(crate) enum Stop {
     /// No delay can explain what happened.
     Broken(String),
-    /// A slow store or a stalled machine could explain it, so the case runs again.
+    /// A slow store or a stalled machine could explain it, so the case runs again if there was one.
     Suspect(String),
     NotRun(String),
 }
@@ -56,8 +56,13 @@ pub(crate) fn fails_with(
 }
 
 /// Ends the case as broken unless the condition holds. With `before: moment`, a failure that is
-/// seen after that moment is only suspect.
+/// seen after that moment is only suspect. With `unless_lagging: scene`, so is one on a quorum.
 macro_rules! ensure {
+    (unless_lagging: $scene:expr, $condition:expr, $($what:tt)+) => {
+        if !$condition {
+            return Err($scene.broken_unless_lagging(format!($($what)+)));
+        }
+    };
     (before: $moment:expr, $condition:expr, $($what:tt)+) => {
         if !$condition {
             return Err($crate::verdict::Stop::broken_before($moment, format!($($what)+)));

@@ -1,8 +1,9 @@
 //! Operations that are sent together. The other cases go through `Faulty`, which takes batches apart.
 
-use tenure_core::backend::{Action, Batch, Operation, Outcome, Place, Turn};
+use tenure_core::backend::{Action, Operation, Place};
 
 use super::prelude::*;
+use crate::contract::is_yes;
 
 pub(super) const CASES: &[Case] = &[case!(a_batch_gives_each_operation_its_own_answer, OneHolder)];
 
@@ -24,20 +25,14 @@ async fn a_batch_gives_each_operation_its_own_answer(scene: &Scene) -> Verdict {
     ];
     for (round, actions) in rounds.into_iter().enumerate() {
         let operations = claims.iter().zip(actions.into_iter().cycle());
-        let batch = Batch::new(
-            operations.map(|(claim, action)| Operation::new(claim.clone(), action)).collect(),
-        );
-        scene.within_patience("a batch ends", a.backend.inner().run_batch(&batch)).await?;
-        let answers = batch.take_answers();
-        presume!(answers.len() == NAMES, "{} of {NAMES} operations were answered", answers.len());
-        for (index, answer) in answers.iter().cloned() {
+        let batch: Vec<_> =
+            operations.map(|(claim, action)| Operation::new(claim.clone(), action)).collect();
+        let answers = scene.within_patience("a batch ends", a.backend.run_whole(&batch)).await?;
+        for (index, answer) in answers.into_iter().enumerate() {
             let (action, outcome) = (actions[index % 2], answer?);
             let holds = !is_busy(index) && (round < 2 || index % 2 == 0);
-            let says_so = matches!(outcome, Outcome::Turn(Turn::Granted(_)) | Outcome::Bool(true));
-            let complaint =
-                format!("operation {index} of a batch, {action:?}, was told {outcome:?}");
-            presume!(says_so == holds || !scene.may_lag(), "{complaint}");
-            ensure!(says_so == holds, "{complaint}");
+            ensure!(unless_lagging: scene, is_yes(outcome) == holds,
+                "operation {index} of a batch, {action:?}, was told {outcome:?}");
         }
         scene.let_stragglers_land().await;
     }

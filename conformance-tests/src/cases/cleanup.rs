@@ -33,7 +33,7 @@ async fn dropping_a_guard_releases_it(scene: &Scene) -> Verdict {
     scene.let_stragglers_land().await;
     drop(guard);
     let again = a.locks.try_lock(&scene.lock).await?;
-    presume!(again.is_some(), "a client was refused the lock whose guard it had just dropped");
+    ensure!(unless_lagging: scene, again.is_some(), "a client was refused the lock whose guard it had just dropped");
     drop(again);
 
     // Once more with a lease that would soon be renewed.

@@ -42,7 +42,7 @@ async fn fences_rise_in_the_order_of_racing_grants(scene: &Scene) -> Verdict {
         Ok(())
     };
     try_join_all(clients.iter().map(race)).await?;
-    presume!(last.get() > 0, "none of the racing claims was ever granted");
+    ensure!(unless_lagging: scene, last.get() > 0, "none of the racing claims was ever granted");
     Ok(())
 }
 

@@ -52,7 +52,7 @@ async fn racing_resumes_give_one_guard(scene: &Scene) -> Verdict {
         let results = futures_util::future::join_all(resumes).await;
         let (guards, losers): (Vec<_>, Vec<_>) = results.into_iter().partition(Result::is_ok);
         ensure!(guards.len() <= 1, "one ticket became {} guards", guards.len());
-        presume!(!guards.is_empty(), "neither of two racing resumes got the lock: {losers:?}");
+        ensure!(unless_lagging: scene, !guards.is_empty(), "neither of two racing resumes got the lock: {losers:?}");
         losers.into_iter().try_for_each(|lost| fails_with(ErrorKind::Lost, "a second resume", lost))
     };
     try_join_all((0..5).map(|index| race(scene.name(index)))).await?;

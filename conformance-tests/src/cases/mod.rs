@@ -15,6 +15,7 @@ mod hand_over;
 mod min_hold;
 mod model;
 mod oversight;
+mod races;
 mod renewal;
 mod restore;
 mod scope;
@@ -39,6 +40,8 @@ pub(crate) const ALL: &[&[crate::Case]] = &[
     oversight::CASES,
     restore::CASES,
     scope::CASES,
+    // Last, as they keep the store busy.
+    races::CASES,
 ];
 
 mod prelude {

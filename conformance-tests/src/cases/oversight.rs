@@ -137,7 +137,7 @@ async fn a_revoked_lock_stays_taken_until_it_is_let_go(scene: &Scene) -> Verdict
     ensure!(!a.backend.extend(&grant.claim).await?, "a revoked holder could renew");
     scene.let_stragglers_land().await;
     b.is_refused(scene.claim(LONG), "the lock passed on before its holder let go").await?;
-    presume!(!a.backend.release(&grant.claim).await?, "a revoked lock was released as if held");
+    ensure!(unless_lagging: scene, !a.backend.release(&grant.claim).await?, "a revoked lock was released as if held");
     b.sees_freed(&scene.lock).await
 }
 
@@ -214,6 +214,6 @@ async fn lists(client: &Client<'_>, prefix: &str, held: impl Iterator<Item = &St
         (held.difference(&listed).collect(), listed.difference(&held).collect());
     ensure!(missing.is_empty(), "list({prefix:?}) leaves out {missing:?}");
     // A quorum's slowest members may still show a lock that has ended.
-    presume!(extra.is_empty(), "list({prefix:?}) also shows {extra:?}");
+    ensure!(unless_lagging: client.scene, extra.is_empty(), "list({prefix:?}) also shows {extra:?}");
     Ok(())
 }

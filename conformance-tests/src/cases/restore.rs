@@ -1,7 +1,5 @@
 //! Putting a quorum's lock back on a member that lacks it.
 
-use tenure_core::backend::Claim;
-
 use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
@@ -18,7 +16,7 @@ async fn a_restored_lock_is_held_with_its_own_fence(scene: &Scene) -> Verdict {
     for fence in [earlier.fence, earlier.fence + 10_000_000] {
         let claim = scene.claim(LONG);
         for _ in 0..2 {
-            ensure!(restore(&a, &claim, fence).await?, "the lock was not restored");
+            ensure!(a.restore(&claim, fence).await?, "the lock was not restored");
         }
         b.is_refused(scene.claim(LONG), "a restored lock was free").await?;
         let info = b.backend.inspect(&scene.lock).await?;
@@ -37,7 +35,7 @@ async fn a_restored_lock_is_held_with_its_own_fence(scene: &Scene) -> Verdict {
 async fn restore_leaves_another_holder_alone(scene: &Scene) -> Verdict {
     let [a, b] = scene.clients().await?;
     let grant = b.take(scene.claim(LONG)).await?;
-    let restored = restore(&a, &scene.claim(LONG), grant.fence).await?;
+    let restored = a.restore(&scene.claim(LONG), grant.fence).await?;
     ensure!(!restored, "a lock was restored over another holder");
     b.give_back(&grant).await
 }
@@ -46,15 +44,7 @@ async fn restore_does_not_undo_a_revocation(scene: &Scene) -> Verdict {
     let [a, b] = scene.clients().await?;
     let grant = a.take(scene.claim(LONG)).await?;
     b.locks.force_release(&scene.lock).await?;
-    let restored = restore(&a, &grant.claim, grant.fence).await?;
+    let restored = a.restore(&grant.claim, grant.fence).await?;
     ensure!(!restored && !a.backend.extend(&grant.claim).await?, "a revoked lock was restored");
     Ok(a.backend.release(&grant.claim).await.map(drop)?)
-}
-
-/// A wrapper may pass its backend's capabilities on without this method. A quorum then does without.
-async fn restore(client: &Client<'_>, claim: &Claim, fence: i64) -> Verdict<bool> {
-    client.backend.restore(claim, fence).await.map_err(|error| match error.kind() {
-        ErrorKind::Unsupported => Stop::NotRun(error.to_string()),
-        _ => error.into(),
-    })
 }

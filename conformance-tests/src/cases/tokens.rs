@@ -55,7 +55,7 @@ async fn a_lapsed_lock_is_never_revived(scene: &Scene) -> Verdict {
     sleep_until(lapsed.ends.latest + scene.short / 4).await;
 
     ensure!(!a.backend.extend(&lapsed.lasting(LONG)).await?, "extend revived a lapsed lock");
-    presume!(!a.backend.release(&lapsed.claim).await?, "a lapsed lock was released as if held");
+    ensure!(unless_lagging: scene, !a.backend.release(&lapsed.claim).await?, "a lapsed lock was released as if held");
     b.give_back(&b.take(scene.claim(LONG)).await?).await
 }
 

@@ -9,9 +9,12 @@ use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tenure_core::backend::{
-    Capabilities, Claim, Force, Listener, Page, Place, Token, Turn, async_trait,
+    Action, Batch, Capabilities, Claim, Force, Listener, Operation, Outcome, Page, Place, Token,
+    Turn, async_trait,
 };
 use tenure_core::{DistributedLock, Error, LockInfo, Result};
 use tokio::time::sleep;
@@ -118,8 +121,25 @@ impl Faulty {
         Self { recorder: Some(recorder), ..self }
     }
 
-    pub(crate) fn inner(&self) -> &Backend {
-        &self.backend
+    /// Gives the backend these operations as one batch, with no faults, and returns their answers in order.
+    pub(crate) async fn run_whole(&self, operations: &[Operation]) -> Vec<Result<Outcome>> {
+        let run = async {
+            let batch = Batch::new(operations.to_vec());
+            self.backend.run_batch(&batch).await;
+            let mut answers =
+                vec![Err(Error::unavailable("a batch left it unanswered")); operations.len()];
+            batch
+                .take_answers()
+                .iter()
+                .for_each(|(index, answer)| answers[*index] = answer.clone());
+            Arc::new(answers)
+        };
+        let run = run.shared();
+        let answer = async |(index, operation): (usize, &Operation)| {
+            let request = Request::Act(&operation.claim, operation.action);
+            self.deliver(&request, run.clone().map(|answers| answers[index].clone())).await
+        };
+        join_all(operations.iter().enumerate().map(answer)).await
     }
 
     pub(crate) fn waiters_so_far(&self) -> usize {
@@ -212,18 +232,18 @@ impl Faulty {
 #[async_trait]
 impl DistributedLock for Faulty {
     async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>> {
-        let request = Request::Claim("try_acquire", claim);
+        let request = Request::Act(claim, Action::TryAcquire);
         self.relay(Call::Acquire, request, Option::is_none, || self.backend.try_acquire(claim))
             .await
     }
 
     async fn extend(&self, claim: &Claim) -> Result<bool> {
-        let request = Request::Claim("extend", claim);
+        let request = Request::Act(claim, Action::Extend);
         self.relay(Call::Extend, request, never, || self.backend.extend(claim)).await
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool> {
-        let request = Request::Claim("release", claim);
+        let request = Request::Act(claim, Action::Release);
         self.relay(Call::Release, request, never, || self.backend.release(claim)).await
     }
 
@@ -233,7 +253,7 @@ impl DistributedLock for Faulty {
 
     async fn enqueue(&self, claim: &Claim, place: Place) -> Result<Turn> {
         let (request, send) =
-            (Request::Claim("enqueue", claim), || self.backend.enqueue(claim, place));
+            (Request::Act(claim, Action::Enqueue(place)), || self.backend.enqueue(claim, place));
         let turn = self.relay(Call::Acquire, request, |turn| *turn == Turn::Busy, send).await?;
         if self.recorder.is_some() && !matches!(turn, Turn::Granted(_)) {
             self.waiters.lock().insert(claim.token);
@@ -248,19 +268,30 @@ impl DistributedLock for Faulty {
     }
 
     async fn hold_on(&self, claim: &Claim) -> Result<bool> {
-        let request = Request::Claim("hold_on", claim);
+        let request = Request::Act(claim, Action::HoldOn);
         self.relay(Call::Release, request, never, || self.backend.hold_on(claim)).await
     }
 
     async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
         let send = || self.backend.swap_token(claim, old);
-        self.relay(Call::Acquire, Request::Swap(claim, old), |swapped| !swapped, send).await
+        self.relay(
+            Call::Acquire,
+            Request::Act(claim, Action::SwapToken(old)),
+            |swapped| !swapped,
+            send,
+        )
+        .await
     }
 
     async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
         let send = || self.backend.restore(claim, fence);
-        self.relay(Call::Acquire, Request::Claim("restore", claim), |restored| !restored, send)
-            .await
+        self.relay(
+            Call::Acquire,
+            Request::Act(claim, Action::Restore(fence)),
+            |restored| !restored,
+            send,
+        )
+        .await
     }
 
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {

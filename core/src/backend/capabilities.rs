@@ -31,11 +31,14 @@ pub enum Capability {
     TokioClock,
     /// [`restore`](super::DistributedLock::restore) is implemented.
     Restore,
+    /// It answers for a majority of several stores, as [`Quorum`](crate::Quorum) does. So racing claims may all
+    /// be refused, and for a moment a report may be of the past. The conformance suite allows for that.
+    Quorum,
 }
 
 impl Capability {
     /// In order, each with what a message calls it.
-    const ALL: [(Self, &str); 10] = [
+    const ALL: [(Self, &str); 11] = [
         (Self::Fair, "a fair queue"),
         (Self::Shared, "shared locks"),
         (Self::Permits, "permits"),
@@ -46,6 +49,7 @@ impl Capability {
         (Self::ForceRelease, "force_release"),
         (Self::TokioClock, "tokio's clock"),
         (Self::Restore, "restoring a lock"),
+        (Self::Quorum, "a quorum"),
     ];
 
     const fn bit(self) -> u16 {

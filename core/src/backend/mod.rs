@@ -57,7 +57,8 @@ pub trait DistributedLock: Send + Sync + 'static {
     ///
     /// The fence is drawn while the name is held. It is higher than every fence that the name had
     /// before, at least the claim's [floor](Claim::fence_floor), and below 2<sup>53</sup>. If the
-    /// token holds the lock already, that is a grant too, with the same fence or a higher one.
+    /// token holds the lock already, that is a grant too. Its fence stays or rises, to the floor at least,
+    /// and its lease is never shortened.
     async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>>;
 
     /// If the token holds the lock, makes it last at least the claim's lease from now, and returns
@@ -65,7 +66,7 @@ pub trait DistributedLock: Send + Sync + 'static {
     async fn extend(&self, claim: &Claim) -> Result<bool>;
 
     /// If the token holds the lock, frees it and returns `true`. If the token is queued, it leaves
-    /// the queue. Nobody else's lock is touched.
+    /// the queue. A revoked token frees the lock too, but gets `false`. Nobody else's lock is touched.
     async fn release(&self, claim: &Claim) -> Result<bool>;
 
     /// What this backend can do beyond exclusive locks. What it does not declare is refused with
@@ -117,7 +118,8 @@ pub trait DistributedLock: Send + Sync + 'static {
     }
 
     /// Reports on some of the held locks whose names start with `prefix`, taken literally. The first
-    /// call has no cursor. Pages may be empty, and may repeat a lock. See [`Capability::List`].
+    /// call has no cursor. Pages may be empty, and may repeat a lock. One that is held from the first
+    /// call to the last is on some page. See [`Capability::List`].
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
         Err(Capability::List.missing())
     }

@@ -208,7 +208,7 @@ impl DistributedLock for Quorum {
     fn capabilities(&self) -> Capabilities {
         use Capability::*;
         let common = common(&self.members).without(Fair).without(Permits).without(Restore);
-        if common.has(Inspect) { common } else { common.without(List) }
+        if common.has(Inspect) { common } else { common.without(List) }.with(Capability::Quorum)
     }
 
     fn listen(&self, listener: Listener) {
