@@ -49,6 +49,7 @@ mod promise;
 mod referee;
 mod runner;
 mod scene;
+mod stalls;
 mod suite;
 mod verdict;
 

@@ -232,8 +232,9 @@ impl Drop for Started {
 
 async fn play(case: Case, scene: &Scene) -> Result<(), Stop> {
     let body = timeout(CASE_LIMIT, AssertUnwindSafe((case.body)(scene)).catch_unwind());
+    let watcher = scene.stalls.watch(!scene.capabilities.has(Capability::TokioClock));
     // Unlike `select!`, this polls only the one that was woken, and some cases count their polls.
-    let parts = [body.boxed_local(), scene.watch_for_stalls().boxed_local()];
+    let parts = [body.boxed_local(), watcher.boxed_local()];
     match FuturesUnordered::from_iter(parts).next().await {
         Some(Ok(Ok(verdict))) => verdict,
         Some(Ok(Err(panic))) => Err(Stop::Broken(panic_message(panic))),

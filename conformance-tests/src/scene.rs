@@ -15,6 +15,7 @@ use crate::contract::Rules;
 use crate::faulty::pause;
 use crate::fixture::Store;
 use crate::history::{History, Recorder};
+use crate::stalls::Stalls;
 use crate::verdict::{Stop, Verdict, presume};
 use crate::{BoxError, Faulty};
 
@@ -42,7 +43,7 @@ pub(crate) struct Scene {
     seed: u64,
     used_seed: Cell<bool>,
     clients: Cell<u8>,
-    longest_stall: Cell<Duration>,
+    pub(crate) stalls: Stalls,
     has_failed_to_connect: Cell<bool>,
 }
 
@@ -81,7 +82,7 @@ impl Scene {
             seed,
             used_seed: Cell::default(),
             clients: Cell::default(),
-            longest_stall: Cell::default(),
+            stalls: Stalls::default(),
             has_failed_to_connect: Cell::default(),
         }
     }
@@ -190,7 +191,7 @@ impl Scene {
         timeout(patience, future).await.map_err(|_| {
             let what = format!("waited {patience:?} in vain until {what}");
             // A delay this long can cost a waiter its place, and then the case waits for the wrong one.
-            let longest_delay = self.history.slowest_call().max(self.longest_stall.get());
+            let longest_delay = self.history.slowest_call().max(self.stalls.longest());
             if longest_delay > HEARTBEAT { Stop::Suspect(what) } else { Stop::Broken(what) }
         })
     }
@@ -215,7 +216,7 @@ impl Scene {
     /// Requires that only a few calls' time has passed since `moment`, going by the slowest call and
     /// the longest stall of this run.
     pub(crate) fn at_once(&self, moment: Instant, what: &str) -> Verdict {
-        let allowed = AT_ONCE + self.history.slowest_call() * 4 + self.longest_stall.get() * 2;
+        let allowed = AT_ONCE + self.history.slowest_call() * 4 + self.stalls.longest() * 2;
         let took = moment.elapsed();
         presume!(took <= allowed, "{what} after {took:.1?}, where {allowed:.1?} would do");
         Ok(())
@@ -224,20 +225,10 @@ impl Scene {
     /// Whether this run met something that can explain a [`Stop::Suspect`]: a delay as long as a slow call, or
     /// a quorum's slowest members, whose delays do not show.
     pub(crate) fn has_excuse(&self) -> bool {
-        let longest_delay = self.history.longest_wait().max(self.longest_stall.get());
+        let longest_delay = self.history.longest_wait().max(self.stalls.longest());
         longest_delay >= (self.short / 12).min(HEARTBEAT / 10)
             || self.has_failed_to_connect.get()
             || self.may_lag()
-    }
-
-    /// Measures, for ever, how late the machine wakes this thread.
-    pub(crate) async fn watch_for_stalls<T>(&self) -> T {
-        const NAP: Duration = Duration::from_millis(10);
-        loop {
-            let due = Instant::now() + NAP;
-            tokio::time::sleep_until(due).await;
-            self.longest_stall.update(|longest| longest.max(due.elapsed()));
-        }
     }
 }
 

@@ -63,17 +63,17 @@ async fn cancelling_at_any_await_releases_the_lock(scene: &Scene) -> Verdict {
         sleep(Duration::from_millis(1)).await;
         Ok::<_, tenure_core::Error>(())
     };
-    let mut names = Vec::new();
     for steps in 1..MOST_STEPS {
         let name = scene.name(format!("cancelled at step {steps}"));
         let result = cut_short(steps, a.locks.lock(&name).run(work)).await;
-        names.push(name);
+        // An acquire that is still on its way would land after the look.
+        a.falls_quiet().await?;
+        b.sees_freed(&name).await?;
         if result.transpose()?.is_some() {
-            break;
+            return Ok(());
         }
     }
-    a.locks.close().await?;
-    try_join_all(names.iter().map(|name| b.sees_freed(name))).await.map(drop)
+    Err(Stop::Suspect(format!("a `run` had not ended after {MOST_STEPS} steps")))
 }
 
 async fn cancelling_a_waiter_as_its_turn_comes_releases_the_lock(scene: &Scene) -> Verdict {
@@ -130,7 +130,7 @@ async fn a_clean_up_does_not_overtake_a_slow_acquire(scene: &Scene) -> Verdict {
     sleep(scene.short / 2).await;
     ensure!(a.backend.calls(Call::Release) == 0, "the release was sent before the acquire");
     drop(acquire);
-    a.locks.close().await?;
+    a.falls_quiet().await?;
     b.sees_freed(&scene.lock).await
 }
 

@@ -8,6 +8,7 @@ pub(super) const CASES: &[Case] = &[
     case!(a_lease_is_honoured_to_the_millisecond, Expiry),
     case!(extend_counts_from_now, Expiry),
     case!(a_late_renewal_never_shortens_a_lease, Expiry),
+    case!(a_repeated_acquire_never_shortens_a_lease, Expiry),
     case!(a_refused_claim_leaves_the_expiry_alone, Expiry),
     case!(a_dead_holder_makes_way_for_a_waiter, Expiry),
     case!(the_shortest_and_longest_leases_work, Expiry),
@@ -46,6 +47,21 @@ async fn a_late_renewal_never_shortens_a_lease(scene: &Scene) -> Verdict {
     a.give_back(&grant).await
 }
 
+async fn a_repeated_acquire_never_shortens_a_lease(scene: &Scene) -> Verdict {
+    let [a, b] = scene.clients().await?;
+    let grant = a.take(scene.claim(scene.short)).await?;
+    let is_held = a.backend.extend(&grant.lasting(LONG)).await?;
+    ensure!(before: grant.ends.earliest, is_held, "the holder could not extend");
+
+    // As when a copy of the acquire has been on its way all this time.
+    let (fence, ends) = scene.timed(scene.short, a.backend.try_acquire(&grant.claim)).await?;
+    ensure!(fence.is_some(), "the holder's repeated acquire was refused");
+    presume!(Instant::now() < ends.earliest, "the lease was over before it could be checked");
+    sleep_until(ends.latest + scene.short / 4).await;
+    b.is_refused(scene.claim(LONG), "a repeated acquire shortened the lease").await?;
+    a.give_back(&grant).await
+}
+
 async fn a_refused_claim_leaves_the_expiry_alone(scene: &Scene) -> Verdict {
     let [a, b] = scene.clients().await?;
     let grant = a.take(scene.claim(scene.short * 2)).await?;
@@ -80,6 +96,13 @@ async fn the_shortest_and_longest_leases_work(scene: &Scene) -> Verdict {
     ensure!(guard.remaining() > THIRTY_DAYS * 9 / 10, "{:?} is left", guard.remaining());
     sleep(scene.short / 4).await;
     b.is_refused(scene.claim(LONG), "a lease of 30 days ended at once").await?;
+    if scene.capabilities.has(Capability::Inspect) {
+        b.sees(&scene.lock, "30 days left", |info| {
+            let holder = info.and_then(|info| info.holders().first());
+            holder.is_some_and(|holder| holder.remaining > THIRTY_DAYS - LONG)
+        })
+        .await?;
+    }
     Ok(guard.release().await?)
 }
 

@@ -1,5 +1,6 @@
 //! Outages, and calls that are lost, late or repeated.
 
+use futures_util::TryStreamExt;
 use tenure_core::backend::{Force, Place, REQUEST_LIMIT, Token};
 use tokio::time::timeout;
 
@@ -43,8 +44,24 @@ async fn a_store_that_is_down_gives_no_answers(scene: &Scene) -> Verdict {
         unanswered!(hold_on(&claim()) if MinHold),
         unanswered!(swap_token(&claim(), Token::random()) if HandOver),
         unanswered!(inspect(name) if Inspect),
+        async {
+            let listing = a.locks.list(name).try_collect::<Vec<_>>();
+            if has(Capability::List) { is_unanswered("list", listing).await } else { Ok(()) }
+        },
+        async {
+            let restored = timeout(REQUEST_LIMIT, a.restore(&claim(), 1)).await;
+            ensure!(
+                !matches!(restored, Ok(Ok(_))),
+                "with the store down, restore gave {restored:?}"
+            );
+            Ok(())
+        },
         unanswered!(force_release(name, Force::Revoke) if ForceRelease),
-        is_unanswered("a wait", a.lock().timeout(scene.short).into_future()),
+        async {
+            let wait = a.lock().timeout(scene.short);
+            let result = scene.within_patience("a wait with a timeout ends", wait).await?;
+            fails_with(ErrorKind::Unavailable, "with the store down, a wait", result)
+        },
     )
     .map(drop)
 }

@@ -6,6 +6,7 @@ use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
     case!(fences_rise_after_a_release_and_after_an_expiry, Fenced),
+    case!(fences_rise_after_a_name_was_idle, Fenced),
     case!(fences_rise_in_the_order_of_racing_grants, Fenced),
     case!(a_fence_is_never_below_the_floor, Fenced),
 ];
@@ -21,6 +22,18 @@ async fn fences_rise_after_a_release_and_after_an_expiry(scene: &Scene) -> Verdi
         if lapses { grant.lapse().await } else { client.give_back(&grant).await? }
     }
     Ok(())
+}
+
+/// A store that sweeps idle names away must not forget their fences. Only on a paused clock is there time
+/// to wait for a sweep that is rare.
+async fn fences_rise_after_a_name_was_idle(scene: &Scene) -> Verdict {
+    let [a] = scene.clients().await?;
+    let is_paused = scene.capabilities.has(Capability::TokioClock);
+    let first = a.take(scene.claim(scene.short / 4)).await?;
+    sleep_until(first.ends.latest + Duration::from_secs(if is_paused { 120 } else { 3 })).await;
+    let next = a.take(scene.claim(LONG)).await?;
+    ensure!(next.fence > first.fence, "fence {} was granted after {}", next.fence, first.fence);
+    a.give_back(&next).await
 }
 
 /// A fence that is drawn before the name is held goes stale if a whole hold fits in between. So

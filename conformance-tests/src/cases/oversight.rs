@@ -7,6 +7,7 @@ use tenure_core::{Holder, LockInfo, LockState};
 
 use super::exclusion::AWKWARD_NAMES;
 use super::prelude::*;
+use crate::client::Grant;
 
 pub(super) const CASES: &[Case] = &[
     case!(inspect_shows_the_holder, Oversight, Inspect),
@@ -16,6 +17,7 @@ pub(super) const CASES: &[Case] = &[
     case!(a_foreign_holder_is_shown_and_left_alone, Oversight, Inspect).with(Hook::ForeignHold),
     case!(list_takes_its_prefix_literally, Oversight, List),
     case!(list_shows_every_held_lock_and_no_other, Oversight, List),
+    case!(list_skips_no_lock_while_others_are_released, Oversight, List),
     case!(a_holder_that_is_forced_out_is_told_first, ToldFirst, ForceRelease),
     case!(a_revoked_lock_stays_taken_until_it_is_let_go, ToldFirst, ForceRelease),
     case!(a_revoked_lock_ends_with_its_lease, Expiry, ForceRelease),
@@ -111,6 +113,25 @@ async fn list_shows_every_held_lock_and_no_other(scene: &Scene) -> Verdict {
     sleep_until(expired.ends.latest + scene.short / 4).await;
     lists(&b, &scene.prefix, names.iter()).await?;
     try_join_all(grants.iter().map(|grant| a.give_back(grant))).await.map(drop)
+}
+
+/// The locks of each page are released before the next is asked for, as if by a client that cleans up.
+async fn list_skips_no_lock_while_others_are_released(scene: &Scene) -> Verdict {
+    let [a, b] = scene.clients().await?;
+    let takes = (0..120).map(|index| a.take(claim(&scene.name(index), LONG)));
+    let (mut unseen, mut cursor) = (try_join_all(takes).await?, None);
+    scene.let_stragglers_land().await;
+    loop {
+        let page = b.backend.list(&scene.prefix, cursor.as_deref()).await?;
+        let is_shown = |grant: &mut Grant| page.locks.iter().any(|it| it.name == *grant.claim.name);
+        let shown: Vec<_> = unseen.extract_if(.., is_shown).collect();
+        try_join_all(shown.iter().map(|grant| a.give_back(grant))).await?;
+        cursor = page.next;
+        if cursor.is_none() {
+            ensure!(unseen.is_empty(), "list skipped {} locks that were held", unseen.len());
+            return Ok(());
+        }
+    }
 }
 
 async fn a_holder_that_is_forced_out_is_told_first(scene: &Scene) -> Verdict {

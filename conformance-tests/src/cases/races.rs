@@ -98,11 +98,11 @@ impl Move {
         })
     }
 
-    /// `Locks` lets a call that may grant end before it releases that token or asks with it again.
+    /// `Locks` lets a call that may grant end before it releases that token.
     fn rules_out(self, other: Self) -> bool {
         matches!(
             (self, other),
-            (AcquireAgain | RestoreOwn, Release | HoldOn | AcquireAgain) | (AskAgain, Leave)
+            (AcquireAgain | RestoreOwn, Release | HoldOn) | (AskAgain, Leave)
         )
     }
 }

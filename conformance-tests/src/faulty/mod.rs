@@ -17,12 +17,14 @@ use tenure_core::backend::{
     Turn, async_trait,
 };
 use tenure_core::{DistributedLock, Error, LockInfo, Result};
+use tokio::runtime::{self, Handle};
 use tokio::time::sleep;
 
 pub use self::plan::{Call, Fault, Stall};
 use self::plan::{Dice, Mishap, Plan};
 use crate::fixture::Backend;
 use crate::history::{Recorder, Request};
+use crate::stalls::LIBRARY_RUNTIME;
 
 /// Wraps a backend, and loses, delays and repeats the calls to it. Clones share the faults.
 ///
@@ -52,13 +54,20 @@ pub struct Faulty {
     /// The tokens that were told to wait. Kept only beside a recorder.
     waiters: Arc<Mutex<HashSet<Token>>>,
     recorder: Option<Recorder>,
+    is_reopened: bool,
 }
 
 impl Faulty {
     /// Wraps `backend`, with no faults yet.
     pub fn new(backend: impl DistributedLock) -> Self {
         let backend = Arc::new(backend);
-        Self { backend, plan: Arc::default(), waiters: Arc::default(), recorder: None }
+        Self {
+            backend,
+            plan: Arc::default(),
+            waiters: Arc::default(),
+            recorder: None,
+            is_reopened: false,
+        }
     }
 
     /// Keeps every notice from a `Locks` that is made on this from now on.
@@ -262,6 +271,9 @@ impl DistributedLock for Faulty {
     }
 
     fn listen(&self, listener: Listener) {
+        if self.is_reopened && self.recorder.is_some() {
+            LIBRARY_RUNTIME.get_or_init(Handle::current);
+        }
         if !self.plan.lock().is_deaf {
             self.backend.listen(listener);
         }
@@ -314,10 +326,10 @@ impl DistributedLock for Faulty {
     }
 
     fn reopen(&self) -> Option<Backend> {
-        Some(Arc::new(Self { backend: self.backend.reopen()?, ..self.clone() }))
+        Some(Arc::new(Self { backend: self.backend.reopen()?, is_reopened: true, ..self.clone() }))
     }
 
-    fn home_runtime(&self) -> Option<tokio::runtime::Id> {
+    fn home_runtime(&self) -> Option<runtime::Id> {
         self.backend.home_runtime()
     }
 }
