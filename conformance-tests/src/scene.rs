@@ -54,13 +54,6 @@ pub(crate) struct Window {
     pub(crate) latest: Instant,
 }
 
-impl Window {
-    /// When the later of the two ends.
-    pub(crate) fn or_later(self, other: Self) -> Self {
-        Self { earliest: self.earliest.max(other.earliest), latest: self.latest.max(other.latest) }
-    }
-}
-
 /// Names and clients.
 impl Scene {
     pub(crate) fn new(

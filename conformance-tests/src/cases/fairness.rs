@@ -12,6 +12,7 @@ use crate::client::Waiter;
 
 pub(super) const CASES: &[Case] = &[
     case!(dead_waiters_stop_delaying_the_rest, Fair, Fair),
+    case!(a_lapsed_place_is_in_nobodys_way, Fair, Fair),
     case!(a_long_wait_keeps_its_place, Fair, Fair),
     case!(an_arrival_stamp_restores_a_place, Fair, Fair),
     case!(waiters_are_served_in_order_of_arrival, Fair, Fair),
@@ -35,6 +36,15 @@ async fn dead_waiters_stop_delaying_the_rest(scene: &Scene) -> Verdict {
     sleep_until(died + PLACE_LIFETIME * 21 / 20).await;
     guard.release().await?;
     serve_in_order(scene, Instant::now(), vec![waiter]).await
+}
+
+async fn a_lapsed_place_is_in_nobodys_way(scene: &Scene) -> Verdict {
+    let [a, dead] = scene.clients().await?;
+    let grant = a.take(scene.claim(LONG)).await?;
+    join_queue(&dead, &scene.claim(LONG), Place::new(1, None)).await?;
+    sleep(PLACE_LIFETIME * 21 / 20).await;
+    a.give_back(&grant).await?;
+    a.give_back(&a.take_as("a dead waiter kept try_lock out", scene.claim(LONG)).await?).await
 }
 
 async fn a_long_wait_keeps_its_place(scene: &Scene) -> Verdict {

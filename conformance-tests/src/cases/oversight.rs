@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::TryStreamExt;
+use tenure_core::backend::{PLACE_LIFETIME, Place};
 use tenure_core::{Holder, LockInfo, LockState};
 
 use super::exclusion::AWKWARD_NAMES;
@@ -13,6 +14,7 @@ pub(super) const CASES: &[Case] = &[
     case!(inspect_shows_the_holder, Oversight, Inspect),
     case!(inspect_forgets_an_expired_holder, Oversight, Inspect),
     case!(inspect_counts_waiters, Oversight, Inspect, Fair),
+    case!(inspect_forgets_a_dead_waiter, Oversight, Inspect, Fair),
     case!(inspect_shows_every_reader, Oversight, Inspect, Shared),
     case!(a_foreign_holder_is_shown_and_left_alone, Oversight, Inspect).with(Hook::ForeignHold),
     case!(list_takes_its_prefix_literally, Oversight, List),
@@ -62,6 +64,22 @@ async fn inspect_counts_waiters(scene: &Scene) -> Verdict {
             return Ok(guard.release().await?);
         }
     }
+}
+
+async fn inspect_forgets_a_dead_waiter(scene: &Scene) -> Verdict {
+    let [a, b] = scene.clients().await?;
+    // It is alone, or behind one who goes on asking.
+    let forgets = async |alive: usize| {
+        let name = scene.name(alive);
+        let guard = a.hold(a.locks.lock(&name)).await?;
+        let _alive = try_join_all((0..alive).map(|_| b.queue(b.locks.lock(&name)))).await?;
+        b.backend.enqueue(&claim(&name, LONG), Place::new(1, None)).await?;
+        sleep(PLACE_LIFETIME).await;
+        let is_counted = |info: Option<&LockInfo>| info.is_some_and(|info| info.waiters == alive);
+        a.sees(&name, &format!("{alive} waiters"), is_counted).await?;
+        Ok(guard.release().await?)
+    };
+    try_join_all([0, 1].map(forgets)).await.map(drop)
 }
 
 async fn inspect_shows_every_reader(scene: &Scene) -> Verdict {

@@ -1,11 +1,11 @@
 //! One lock as the trait describes it, with every freedom that the trait leaves to a store.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
 use tenure_core::backend::{Action, Claim, Force, Outcome, PLACE_LIFETIME, Token, Turn};
-use tenure_core::{LockInfo, LockState, Mode};
+use tenure_core::{Holder, LockInfo, LockState, Mode};
 
 use super::{Event, Exchange, is_yes};
 use crate::scene::{LONG, Window};
@@ -26,6 +26,8 @@ pub(super) struct Lock {
     holders: Vec<Entry>,
     queue: Vec<Entry>,
     highest_fence: i64,
+    /// The tokens that have held it or let go. A store may remember them, and refuse them.
+    spent: BTreeSet<Token>,
 }
 
 #[derive(Clone, Eq, Hash, PartialEq)]
@@ -59,15 +61,24 @@ enum Fence {
 impl Lock {
     /// Every lock that this one can be after `event`. There is none if its answer is wrong.
     pub(super) fn after(&self, event: &Event, rules: Rules) -> impl Iterator<Item = Self> {
-        let mut start = self.clone();
-        start.holders.retain(|it| event.time.start < it.ends.latest || rules == Rules::Quorum);
-        let (mut found, mut open) = (HashSet::new(), vec![start]);
+        let (mut found, mut open) = (HashSet::new(), vec![self.when_sent(event, rules)]);
         while let Some(lock) = open.pop() {
             if found.insert(lock.clone()) {
                 open.extend(lock.without_one_that_may_end(event).chain(lock.handed_over()));
             }
         }
-        found.into_iter().filter_map(move |mut lock| lock.allows(event, rules).then_some(lock))
+        found.into_iter().filter_map(move |mut lock| {
+            let is_allowed = lock.allows(event, rules);
+            lock.spent.extend(lock.holders.iter().map(|it| it.token));
+            is_allowed.then_some(lock)
+        })
+    }
+
+    /// Without the holders whose leases had ended by then. A quorum may have put theirs back.
+    pub(super) fn when_sent(&self, event: &Event, rules: Rules) -> Self {
+        let mut lock = self.clone();
+        lock.holders.retain(|it| event.time.start < it.ends.latest || rules == Rules::Quorum);
+        lock
     }
 
     fn without_one_that_may_end(&self, event: &Event) -> impl Iterator<Item = Self> {
@@ -160,13 +171,13 @@ impl Lock {
         }
         let Some(holder) = self.holder(claim.token) else {
             let is_admitted = self.is_next(claim);
-            self.leave(claim.token);
+            self.queue.retain(|it| it.token != claim.token);
             self.holders.push(Entry::new(claim, Standing::Holding, Fence::Known(fence), ends));
             return is_admitted && fence > highest;
         };
         match std::mem::replace(&mut holder.fence, Fence::Known(fence)) {
             Fence::Known(before) => {
-                holder.ends.latest = holder.ends.latest.max(ends.latest);
+                holder.lengthen(ends, false);
                 fence >= before
             }
             Fence::Above(before) => {
@@ -177,8 +188,7 @@ impl Lock {
     }
 
     fn refuse(&mut self, claim: &Claim, turn: Turn, lease: Window, event: &Event) -> bool {
-        let own = self.holders.iter().find(|it| it.token == claim.token);
-        let is_right = own.map_or(!self.is_next(claim), |own| own.standing != Standing::Holding);
+        let is_right = self.holder(claim.token).is_none() && self.may_refuse(claim);
         if turn != Turn::Busy {
             // A grant to a waiter may be held for only as long as its place, or for a lease from any time on.
             let place = event.time.start + PLACE_LIFETIME * 9 / 10;
@@ -201,12 +211,12 @@ impl Lock {
         ends: Window,
         rules: Rules,
     ) -> bool {
-        let has_room = self.has_room(claim.mode.limit());
-        let is_known = self.holders.iter().any(|it| it.token == claim.token);
+        let mut lengthens = !matches!(action, Action::SwapToken(_));
         if let Action::SwapToken(old) = action
             && let Some(holder) = self.holder(old)
         {
             (holder.token, holder.label) = (claim.token, claim.label.clone());
+            lengthens = true;
             if rules == Rules::Quorum {
                 holder.ends.earliest = ends.earliest;
             }
@@ -218,13 +228,15 @@ impl Lock {
                 (holder.standing, holder.ends) = (Standing::Resting, ends)
             }
             (Action::HoldOn | Action::Release, _) => self.leave(claim.token),
-            (_, Some(holder)) => holder.ends = holder.ends.or_later(ends),
-            // A store may remember that the token has been here, and refuse it.
+            (_, Some(holder)) => holder.lengthen(ends, lengthens),
             (Action::Restore(fence), None) if yes => {
+                let has_entry = self.holders.iter().any(|it| it.token == claim.token);
+                let fits = self.has_room(claim.mode.limit()) && !has_entry;
                 self.highest_fence = self.highest_fence.max(fence);
                 self.holders.push(Entry::new(claim, Standing::Holding, Fence::Known(fence), ends));
-                return has_room && !is_known;
+                return fits;
             }
+            (Action::Restore(_), None) => return self.may_refuse(claim),
             (_, None) => {}
         }
         yes == holds
@@ -232,17 +244,15 @@ impl Lock {
 
     fn is_shown_by(&self, info: Option<&LockInfo>, event: &Event, rules: Rules) -> bool {
         let Some(info) = info else { return self.size() == 0 };
-        let is_shown = |entry: &Entry| {
-            let Some(shown) = info.holders().iter().find(|it| *it.label == *entry.label) else {
-                return false;
-            };
+        let shows = |shown: &Holder, entry: &Entry| {
             let has_fence = match entry.fence {
                 Fence::Known(fence) => shown.fence == fence,
                 Fence::Above(fence) => shown.fence > fence,
             };
             let ends = event.time.start + shown.remaining..event.time.end + shown.remaining;
             let has_time = ends.start <= entry.ends.latest && ends.end >= entry.ends.earliest;
-            shown.released == (entry.standing == Standing::Resting)
+            *shown.label == *entry.label
+                && shown.released == (entry.standing == Standing::Resting)
                 && shown.revoked == (entry.standing == Standing::Revoked)
                 && (has_fence && has_time || rules != Rules::Atomic)
         };
@@ -253,7 +263,10 @@ impl Lock {
         self.size() > 0
             && (info.holders().len(), info.waiters) == (self.holders.len(), self.queue.len())
             && limit == self.holders.iter().map(|it| it.limit).min()
-            && self.holders.iter().all(is_shown)
+            && self
+                .holders
+                .iter()
+                .all(|entry| info.holders().iter().any(|shown| shows(shown, entry)))
     }
 }
 
@@ -279,13 +292,26 @@ impl Lock {
             && self.queue.first().is_none_or(|first| first.token == claim.token)
     }
 
+    fn may_refuse(&self, claim: &Claim) -> bool {
+        !self.is_next(claim) || self.spent.contains(&claim.token)
+    }
+
     fn leave(&mut self, token: Token) {
+        self.spent.insert(token);
         self.holders.retain(|it| it.token != token || it.standing == Standing::Resting);
         self.queue.retain(|it| it.token != token);
     }
 }
 
 impl Entry {
+    /// A call that is repeated may lengthen the lease, and need not.
+    fn lengthen(&mut self, to: Window, is_certain: bool) {
+        self.ends.latest = self.ends.latest.max(to.latest);
+        if is_certain {
+            self.ends.earliest = self.ends.earliest.max(to.earliest);
+        }
+    }
+
     fn new(claim: &Claim, standing: Standing, fence: Fence, ends: Window) -> Self {
         let (token, label, limit) = (claim.token, claim.label.clone(), claim.mode.limit());
         Self { token, label, limit, standing, fence, ends }

@@ -131,7 +131,8 @@ impl<'a> Log<'a> {
                 let furthest =
                     states.iter().max_by_key(|(done, lock)| (done.trailing_ones(), lock.size()));
                 let (done, lock) = furthest.expect("the last round left a state");
-                return Err(format!("{} when {lock}", first_left(*done).exchange));
+                let event = first_left(*done);
+                return Err(format!("{} when {}", event.exchange, lock.when_sent(event, rules)));
             }
             states = next;
         }

@@ -8,27 +8,31 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use tenure_conformance::Promise::*;
 use tenure_core::backend::{
     Batch, Capabilities, Capability, Claim, Force, HEARTBEAT, PLACE_LIFETIME, Page, Place, Token,
     Turn, async_trait,
 };
 use tenure_core::{DistributedLock, Error, Holder, LockInfo, LockState, Mode, Result};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::Flaw::{self, *};
+use crate::Fault;
+use crate::flaws::Flaw::{self, *};
+use crate::row::{GAP, Row};
 
 const FOR_EVER: Duration = Duration::from_secs(1 << 30);
 
 #[derive(Clone)]
 pub(crate) struct Store {
-    flaw: u8,
+    pub(crate) fault: Fault,
     pub(crate) is_down: bool,
+    capabilities: Capabilities,
     locks: Arc<Mutex<BTreeMap<String, Lock>>>,
-    latency: Arc<Mutex<SmallRng>>,
+    random: Arc<Mutex<SmallRng>>,
 }
 
-#[derive(Default)]
-struct Lock {
+#[derive(Clone, Default)]
+pub(crate) struct Lock {
     holders: Vec<Entry>,
     /// By arrival: who waits, and when the place lapses.
     queue: BTreeMap<u64, (Token, Instant)>,
@@ -46,42 +50,38 @@ struct Entry {
 }
 
 impl Store {
-    pub(crate) fn new(flaw: u8) -> Self {
-        let latency = Arc::new(Mutex::new(SmallRng::seed_from_u64(1)));
-        Self { flaw, is_down: false, locks: Arc::default(), latency }
+    pub(crate) fn new(fault: Fault, capabilities: Capabilities, seed: u64) -> Self {
+        let random = Arc::new(Mutex::new(SmallRng::seed_from_u64(seed)));
+        Self { fault, is_down: false, capabilities, locks: Arc::default(), random }
+    }
+
+    pub(crate) fn unreachable(&self) -> Self {
+        Self { is_down: true, ..self.clone() }
+    }
+
+    /// Some requests take far longer than others.
+    pub(crate) fn latency(&self) -> Duration {
+        Duration::from_millis(if self.one_in(8) { 20 } else { 1 })
+    }
+
+    pub(crate) fn read(&self, name: &str) -> Lock {
+        self.locks.lock().get(&self.key(name)).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn write(&self, name: &str, lock: Lock) {
+        self.locks.lock().insert(self.key(name), lock);
     }
 
     fn has(&self, flaw: Flaw) -> bool {
-        self.flaw == flaw as u8
+        self.fault == Fault::Flaw(flaw)
     }
 
-    /// One round trip, with one atomic step in the middle. Some take far longer than others.
-    async fn step<T>(&self, name: &str, step: impl FnOnce(&mut Lock) -> T) -> Result<T> {
-        if self.is_down {
-            return Err(Error::unavailable("connection refused"));
-        }
-        let is_slow = self.latency.lock().random_ratio(1, 8);
-        sleep(Duration::from_millis(if is_slow { 20 } else { 1 })).await;
-        let output = {
-            let name = if self.has(FoldsCase) { name.to_lowercase() } else { name.to_owned() };
-            let mut locks = self.locks.lock();
-            let lock = locks.entry(name).or_default();
-            self.expire(lock);
-            step(lock)
-        };
-        sleep(Duration::from_millis(1)).await;
-        Ok(output)
+    fn one_in(&self, times: u32) -> bool {
+        self.random.lock().random_ratio(1, times)
     }
 
-    fn expire(&self, lock: &mut Lock) {
-        let (now, held) = (Instant::now(), lock.holders.len());
-        let last = lock.holders.iter().map(|holder| holder.expires).max().unwrap_or(now);
-        let shared = self.has(ReadersShareOneExpiry).then_some(last);
-        lock.holders.retain(|holder| shared.unwrap_or(holder.expires) > now);
-        lock.queue.retain(|_, (_, lapses)| *lapses > now || self.has(KeepsDeadWaiters));
-        if self.has(FenceResetsOnExpiry) && lock.holders.len() < held {
-            lock.last_fence = 0;
-        }
+    fn key(&self, name: &str) -> String {
+        if self.has(FoldsCase) { name.to_lowercase() } else { name.to_owned() }
     }
 
     fn end_of(&self, claim: &Claim) -> Instant {
@@ -97,75 +97,160 @@ impl Store {
                 () => claim.lease,
             }
     }
+}
 
-    fn has_room(&self, lock: &Lock, claim: &Claim) -> bool {
+/// The steps that methods share.
+impl Row<'_> {
+    pub(crate) fn expire(&mut self) {
+        let (now, held) = (Instant::now(), self.lock.holders.len());
+        let last = self.lock.holders.iter().map(|holder| holder.expires).max().unwrap_or(now);
+        let shared = self.store.has(ReadersShareOneExpiry).then_some(last);
+        if self.does("drop the holders whose leases have ended", Expiry) {
+            self.lock.holders.retain(|holder| shared.unwrap_or(holder.expires) > now);
+        }
+        if self.store.has(FenceResetsOnExpiry) && self.lock.holders.len() < held {
+            self.lock.last_fence = 0;
+        }
+    }
+
+    fn drop_dead_waiters(&mut self) {
+        if self.does("drop the waiters whose places have lapsed", Fair) {
+            self.lock.queue.retain(|_, (_, lapses)| *lapses > Instant::now());
+        }
+    }
+
+    /// The token of the entry by which `token` holds the lock.
+    async fn holder(&mut self, token: Token) -> Option<Token> {
+        self.step("find the holder").await;
+        let holds = |entry: &&Entry| {
+            self.requires("the token is the holder's", TokenSafe, entry.claim.token == token)
+                & self.requires("the holder has not let go", MinHold, !entry.released)
+                & self.requires("the holder is not revoked", ToldFirst, !entry.revoked)
+        };
+        self.lock.holders.iter().find(holds).map(|entry| entry.claim.token)
+    }
+
+    async fn has_room(&mut self, claim: &Claim) -> bool {
+        self.step("count the holders").await;
         let limit = |claim: &Claim| match claim.mode {
-            Mode::Permits(permits) if self.has(OnePermitTooMany) => permits + 1,
+            Mode::Permits(permits) if self.store.has(OnePermitTooMany) => permits + 1,
             mode => mode.limit(),
         };
-        let limits = lock.holders.iter().map(|holder| limit(&holder.claim));
-        let limits = limits.filter(|_| !self.has(IgnoresHoldersLimits));
-        let is_first = lock.queue.values().next().is_none_or(|(first, _)| *first == claim.token);
-        let may_pass = self.has(IgnoresQueue)
-            || self.has(TryPassesQueue)
-                && !lock.queue.values().any(|(each, _)| *each == claim.token)
-            || self.has(ReadersPassQueue) && claim.mode == Mode::Shared;
-        lock.holders.len() < limits.fold(limit(claim), u32::min) as usize && (is_first || may_pass)
+        let admits = |claim: &Claim| self.lock.holders.len() < limit(claim) as usize;
+        let all_admit = self.lock.holders.iter().all(|holder| admits(&holder.claim));
+        self.requires("the claim's limit has room", Sharing, admits(claim))
+            & self.requires("each holder's limit has room", Sharing, all_admit)
     }
 
-    fn draw_fence(&self, lock: &mut Lock, claim: &Claim) -> i64 {
-        let floor = if self.has(IgnoresFenceFloor) { 0 } else { claim.fence_floor };
-        lock.last_fence = floor.max(lock.last_fence + 1);
-        lock.last_fence
+    async fn is_next(&mut self, claim: &Claim) -> bool {
+        self.step("look at the queue").await;
+        let is_first = self.lock.queue.values().next().is_none_or(|(it, _)| *it == claim.token);
+        self.requires("nobody is ahead", Fair, is_first)
+            || self.store.has(ReadersPassQueue) && claim.mode == Mode::Shared
     }
 
-    fn grant(&self, lock: &mut Lock, claim: &Claim, fence: Option<i64>) -> i64 {
-        let fence = fence.unwrap_or_else(|| self.draw_fence(lock, claim));
-        let expires =
-            if self.has(SetsThenExpires) { Instant::now() + FOR_EVER } else { self.end_of(claim) };
-        lock.queue.retain(|_, (token, _)| *token != claim.token);
-        lock.holders.push(Entry {
-            claim: claim.clone(),
-            fence,
-            expires,
-            released: false,
-            revoked: false,
-        });
+    async fn draw_fence(&mut self, claim: &Claim) -> i64 {
+        let floor = if self.store.has(IgnoresFenceFloor) { 0 } else { claim.fence_floor };
+        let fence = floor.max(self.lock.last_fence + 1);
+        self.apply("count the fence", Fenced, |lock| lock.last_fence = fence).await;
         fence
     }
 
-    fn acquire(&self, lock: &mut Lock, claim: &Claim, drawn: Option<i64>) -> Option<i64> {
-        if lock.holder(claim.token).is_some() && !self.has(RepeatIsBusy) {
-            let fence = self.draw_fence(lock, claim);
-            lock.holder(claim.token)?.fence = fence;
+    async fn add_holder(&mut self, claim: &Claim, fence: i64) {
+        let store = self.store;
+        self.apply("add the holder", OneHolder, |lock| {
+            let never = store.has(SetsThenExpires).then(|| Instant::now() + FOR_EVER);
+            let expires = never.unwrap_or(store.end_of(claim));
+            lock.holders.push(Entry {
+                claim: claim.clone(),
+                fence,
+                expires,
+                released: false,
+                revoked: false,
+            });
+        })
+        .await;
+    }
+
+    async fn acquire(&mut self, claim: &Claim) -> Option<i64> {
+        let (store, mut early_fence) = (self.store, None);
+        if store.has(DrawsFenceFirst) {
+            early_fence = Some(self.draw_fence(claim).await);
+            self.split(store.latency()).await;
+        }
+        if let Some(token) = self.holder(claim.token).await.filter(|_| !store.has(RepeatIsBusy)) {
+            let fence = self.draw_fence(claim).await;
+            self.apply("give the holder that fence", Contract, |lock| {
+                lock.change(token, |it| it.fence = fence)
+            })
+            .await;
+            if store.has(RepeatShortens) {
+                self.lock.change(token, |it| it.expires = store.end_of(claim));
+            }
             return Some(fence);
         }
-        if self.has_room(lock, claim) {
-            return Some(self.grant(lock, claim, drawn));
+        if !(self.has_room(claim).await && self.is_next(claim).await) {
+            if store.has(RefusalResetsExpiry) {
+                self.lock.holders.iter_mut().for_each(|it| it.expires = store.end_of(claim));
+            }
+            return None;
         }
-        if self.has(RefusalResetsExpiry) {
-            lock.holders.iter_mut().for_each(|holder| holder.expires = self.end_of(claim));
-        }
-        None
+        let fence = match early_fence {
+            Some(fence) => fence,
+            None => self.draw_fence(claim).await,
+        };
+        self.add_holder(claim, fence).await;
+        Some(fence)
+    }
+
+    async fn lengthen(&mut self, token: Token, claim: &Claim) {
+        let (store, may_shorten) =
+            (self.store, self.requires("the new end is later", Expiry, false));
+        let lengthen = |it: &mut Entry| {
+            let end =
+                if store.has(ExtendAdds) { it.expires + claim.lease } else { store.end_of(claim) };
+            it.expires = if may_shorten { end } else { end.max(it.expires) };
+        };
+        self.apply("move the end of the lease", Expiry, |lock| lock.change(token, lengthen)).await;
+    }
+
+    async fn leave_queue(&mut self, token: Token) {
+        self.apply("leave the queue", Fair, |lock| lock.queue.retain(|_, (it, _)| *it != token))
+            .await;
+    }
+
+    /// A revoked entry goes too, and one that waits out its `min_hold` stays.
+    async fn remove(&mut self, token: Token) {
+        let any_token = self.requires("only the token's entry is removed", TokenSafe, false);
+        let even_resting = self.requires("an entry that has let go stays", MinHold, false);
+        let goes =
+            |it: &Entry| (it.claim.token == token || any_token) && (!it.released || even_resting);
+        self.apply("remove the entry", NothingLeftBehind, |lock| {
+            lock.holders.retain(|it| !goes(it))
+        })
+        .await;
+        self.leave_queue(token).await;
     }
 }
 
 impl Lock {
-    fn holder(&mut self, token: Token) -> Option<&mut Entry> {
-        let mut holders = self.holders.iter_mut();
-        holders.find(|each| each.claim.token == token && !each.released && !each.revoked)
-    }
-
-    fn info(&self, name: &str, waiters: usize) -> Option<LockInfo> {
+    fn state(&self) -> LockState {
         let holders = self.holders.iter().map(|entry| {
             let left = entry.expires.saturating_duration_since(Instant::now());
             let mut holder = Holder::new(&*entry.claim.label, entry.fence, left);
             (holder.released, holder.revoked) = (entry.released, entry.revoked);
             holder
         });
-        let limit = self.holders.iter().map(|holder| holder.claim.mode.limit()).min()?;
-        let state = LockState::Held { mode: Mode::from_limit(limit), holders: holders.collect() };
-        Some(LockInfo::new(name, state, waiters))
+        match self.holders.iter().map(|holder| holder.claim.mode.limit()).min() {
+            Some(limit) => {
+                LockState::Held { mode: Mode::from_limit(limit), holders: holders.collect() }
+            }
+            None => LockState::Vacant,
+        }
+    }
+
+    fn change(&mut self, token: Token, change: impl FnOnce(&mut Entry)) {
+        self.holders.iter_mut().rfind(|entry| entry.claim.token == token).map(change);
     }
 }
 
@@ -173,8 +258,14 @@ impl Lock {
 impl DistributedLock for Store {
     async fn run_batch(&self, batch: &Batch) {
         let (operations, answered) = (batch.operations(), &Mutex::new(0..));
+        let before = &Vec::from_iter(operations.iter().map(|it| self.read(&it.claim.name)));
         let runs = operations.iter().enumerate().map(|(index, operation)| async move {
-            let answer = operation.run(self).await;
+            let mut answer = operation.run(self).await;
+            if self.has(AnswersBatchFromItsStart) {
+                let alone = Self::new(Fault::None, self.capabilities, 0);
+                alone.write(&operation.claim.name, before[index].clone());
+                answer = operation.run(&alone).await;
+            }
             let position = answered.lock().next().unwrap();
             batch.answer(if self.has(AnswersBatchAsItEnds) { position } else { index }, answer);
         });
@@ -182,168 +273,181 @@ impl DistributedLock for Store {
     }
 
     async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>> {
-        let name = &claim.name;
-        if self.has(OutageIsBusy) && self.is_down {
+        if self.has(OutageIsBusy) && self.is_down || self.has(SometimesBusy) && self.one_in(10) {
             return Ok(None);
         }
-        if self.has(ChecksThenSets) && self.step(name, |lock| self.has_room(lock, claim)).await? {
-            return self.step(name, |lock| Some(self.grant(lock, claim, None))).await;
-        }
-        let mut drawn = None;
-        if self.has(DrawsFenceFirst) {
-            drawn = Some(self.step(name, |lock| self.draw_fence(lock, claim)).await?);
-        }
-        let fence = self.step(name, |lock| self.acquire(lock, claim, drawn)).await?;
+        let mut row = Row::begin(self, "try_acquire", &claim.name).await?;
+        row.drop_dead_waiters();
+        let fence = row.acquire(claim).await;
         if self.has(SetsThenExpires) {
-            let end = self.end_of(claim);
-            self.step(name, |lock| lock.holder(claim.token).map(|it| it.expires = end)).await?;
+            row.split(GAP).await;
+            row.lock.change(claim.token, |it| it.expires = self.end_of(claim));
         }
-        Ok(fence)
+        row.answer(fence).await
     }
 
     async fn extend(&self, claim: &Claim) -> Result<bool> {
-        if self.has(OutageIsLost) && self.is_down {
+        if self.has(OutageIsLost) && self.is_down || self.has(SometimesLost) && self.one_in(100) {
             return Ok(false);
         }
-        self.step(&claim.name, |lock| {
-            if self.has(ExtendRevives) && lock.holders.is_empty() {
-                self.grant(lock, claim, None);
-            }
-            let is_mine = |each: &Entry| {
-                (each.claim.token == claim.token || self.has(ExtendIgnoresToken))
-                    && (!each.released || self.has(RenewalStretchesMinHold))
-                    && (!each.revoked || self.has(RevokedHolderRenews))
-            };
-            let Some(holder) = lock.holders.iter_mut().find(|each| is_mine(each)) else {
-                return false;
-            };
-            holder.expires = match () {
-                () if self.has(ExtendShortens) => self.end_of(claim),
-                () if self.has(ExtendAdds) => holder.expires + claim.lease,
-                () if self.has(ExtendDoesNothing) => holder.expires,
-                () => holder.expires.max(self.end_of(claim)),
-            };
-            true
-        })
-        .await
+        let mut row = Row::begin(self, "extend", &claim.name).await?;
+        if self.has(ExtendRevives) && row.lock.holders.is_empty() {
+            row.acquire(claim).await;
+        }
+        let holder = row.holder(claim.token).await;
+        if let Some(token) = holder {
+            row.lengthen(token, claim).await;
+        }
+        row.answer(holder.is_some()).await
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool> {
-        self.step(&claim.name, |lock| {
-            let was_held = lock.holder(claim.token).is_some();
-            if self.has(ReleaseDoesNothing) {
-                return was_held;
-            }
-            if self.has(ReleaseCountsDown) && !was_held {
-                lock.holders.pop();
-            }
-            let is_mine = |token| token == claim.token || self.has(ReleaseIgnoresToken);
-            lock.holders.retain(|each| each.released || !is_mine(each.claim.token));
-            lock.queue.retain(|_, (token, _)| *token != claim.token || self.has(KeepsQuitters));
-            if self.has(FenceResetsOnRelease) {
-                lock.last_fence = 0;
-            }
-            was_held
-        })
-        .await
+        let mut row = Row::begin(self, "release", &claim.name).await?;
+        let was_held = row.holder(claim.token).await.is_some();
+        if self.has(ReleaseCountsDown) && !was_held {
+            row.lock.holders.pop();
+        }
+        if self.has(ChecksThenDeletes) && was_held && claim.mode == Mode::Exclusive {
+            row.split(GAP).await;
+            row.lock.holders.clear();
+            return row.answer(true).await;
+        }
+        row.remove(claim.token).await;
+        if self.has(FenceResetsOnRelease) {
+            row.lock.last_fence = 0;
+        }
+        row.answer(was_held).await
     }
 
     fn capabilities(&self) -> Capabilities {
-        use Capability::*;
-        [Fair, Shared, Permits, MinHold, HandOver, Inspect, List, ForceRelease, TokioClock, Restore]
-            .into_iter()
-            .collect()
+        self.capabilities
     }
 
     /// It sends no notices, so waiters ask often.
     async fn enqueue(&self, claim: &Claim, place: Place) -> Result<Turn> {
-        self.step(&claim.name, |lock| {
-            let known = lock.queue.iter().find(|(_, (token, _))| *token == claim.token);
-            let stamp = place.arrival.filter(|_| !self.has(IgnoresArrivalStamp));
-            let arrival =
-                known.map(|(arrival, _)| *arrival).or(stamp).unwrap_or(lock.last_arrival + 1);
-            lock.last_arrival = lock.last_arrival.max(arrival);
-            lock.queue.insert(arrival, (claim.token, Instant::now() + PLACE_LIFETIME));
-            if let Some(fence) = self.acquire(lock, claim, None) {
-                lock.queue.remove(&arrival);
-                return Turn::Granted(fence);
-            }
-            let ask_again = if self.has(WakesNobody) { HEARTBEAT } else { HEARTBEAT / 40 };
-            Turn::Queued { arrival, ask_again }
+        if !self.capabilities.has(Capability::Fair) {
+            return Ok(self.try_acquire(claim).await?.map_or(Turn::Busy, Turn::Granted));
+        }
+        let mut row = Row::begin(self, "enqueue", &claim.name).await?;
+        row.drop_dead_waiters();
+        row.step("find the place").await;
+        let known = row.lock.queue.iter().find(|(_, (token, _))| *token == claim.token);
+        let known =
+            known.map(|(arrival, _)| *arrival).filter(|_| row.does("keep a known place", Fair));
+        let stamp = place.arrival.filter(|_| row.does("restore a forgotten place", Fair));
+        let arrival = known.or(stamp).unwrap_or(row.lock.last_arrival + 1);
+        row.apply("count the arrival", Fair, |lock| {
+            lock.last_arrival = lock.last_arrival.max(arrival)
         })
-        .await
+        .await;
+        let lapses = Instant::now() + PLACE_LIFETIME;
+        row.apply("take the place", Fair, |lock| {
+            _ = lock.queue.insert(arrival, (claim.token, lapses))
+        })
+        .await;
+        if let Some(fence) = row.acquire(claim).await {
+            row.leave_queue(claim.token).await;
+            return row.answer(Turn::Granted(fence)).await;
+        }
+        let ask_again = if self.has(WakesNobody) { HEARTBEAT } else { HEARTBEAT / 40 };
+        row.answer(Turn::Queued { arrival, ask_again }).await
     }
 
     async fn hold_on(&self, claim: &Claim) -> Result<bool> {
-        if !self.has(HoldOnReleases) {
-            let rest =
-                |holder: &mut Entry| (holder.released, holder.expires) = (true, self.end_of(claim));
-            if self.step(&claim.name, |lock| lock.holder(claim.token).map(rest)).await?.is_some() {
-                return Ok(true);
-            }
+        let mut row = Row::begin(self, "hold_on", &claim.name).await?;
+        let holder = row.holder(claim.token).await;
+        if let Some(token) = holder.filter(|_| !self.has(HoldOnReleases)) {
+            row.apply("let go", MinHold, |lock| lock.change(token, |it| it.released = true)).await;
+            let rest = |it: &mut Entry| it.expires = self.end_of(claim);
+            row.apply("set the end of the rest", MinHold, |lock| lock.change(token, rest)).await;
+        } else {
+            row.remove(claim.token).await;
         }
-        self.release(claim).await
+        row.answer(holder.is_some()).await
     }
 
     async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
-        self.step(&claim.name, |lock| {
-            if let Some(holder) = lock.holder(old) {
-                let before = holder.clone();
-                holder.claim = claim.clone();
-                holder.expires = holder.expires.max(self.end_of(claim));
-                if self.has(SwapKeepsOldToken) {
-                    lock.holders.push(before);
-                }
-                return true;
-            }
-            lock.holder(claim.token).is_some() && !self.has(RepeatedSwapFails)
-        })
-        .await
+        let mut row = Row::begin(self, "swap_token", &claim.name).await?;
+        let Some(token) = row.holder(old).await else {
+            let is_repeat = !self.has(RepeatedSwapFails) && row.holder(claim.token).await.is_some();
+            return row.answer(is_repeat).await;
+        };
+        if self.has(SwapKeepsOldToken) {
+            row.lock.holders.extend_from_within(..);
+        }
+        row.lengthen(token, claim).await;
+        let relabel = |it: &mut Entry| it.claim.label = claim.label.clone();
+        row.apply("change the label", Contract, |lock| lock.change(token, relabel)).await;
+        let swap = |it: &mut Entry| it.claim.token = claim.token;
+        row.apply("change the token", HandOver, |lock| lock.change(token, swap)).await;
+        row.answer(true).await
     }
 
     async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
-        self.step(&claim.name, |lock| {
-            let is_mine = |each: &Entry| each.claim.token == claim.token;
-            if self.has(RestoreUndoesRevocation) {
-                lock.holders.retain(|each| !(is_mine(each) && each.revoked));
-            }
-            let has_room = self.has_room(lock, claim) || self.has(RestoreIgnoresHolders);
-            if has_room && !lock.holders.iter().any(is_mine) {
-                lock.last_fence = lock.last_fence.max(fence);
-                self.grant(lock, claim, Some(fence).filter(|_| !self.has(RestoreDrawsFence)));
-            }
-            lock.holder(claim.token).is_some()
-        })
-        .await
+        let mut row = Row::begin(self, "restore", &claim.name).await?;
+        if let Some(token) = row.holder(claim.token).await {
+            row.lengthen(token, claim).await;
+            return row.answer(true).await;
+        }
+        let is_new = row.lock.holders.iter().all(|it| it.claim.token != claim.token);
+        let fits =
+            row.requires("the token has no entry", ToldFirst, is_new) && row.has_room(claim).await;
+        if fits {
+            row.apply("count the fence", Fenced, |lock| {
+                lock.last_fence = lock.last_fence.max(fence)
+            })
+            .await;
+            row.add_holder(claim, fence + i64::from(self.has(RestoreDrawsFence))).await;
+        }
+        row.answer(fits).await
     }
 
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {
+        let mut row = Row::begin(self, "inspect", name).await?;
+        row.drop_dead_waiters();
+        row.step("read the holders").await;
+        let state = row.lock.state();
+        row.step("count the waiters").await;
         let waiters =
-            |lock: &Lock| if self.has(InspectHidesWaiters) { 0 } else { lock.queue.len() };
-        self.step(name, |lock| lock.info(name, waiters(lock))).await
+            if row.does("count the waiters", Oversight) { row.lock.queue.len() } else { 0 };
+        let info = (waiters > 0 || state != LockState::Vacant)
+            .then(|| LockInfo::new(name, state, waiters));
+        row.answer(info).await
     }
 
     async fn list(&self, prefix: &str, _: Option<&str>) -> Result<Page> {
+        if self.is_down && !self.has(OutageIsAnEmptyList) {
+            return Err(Error::unavailable("connection refused"));
+        }
         let prefix =
             if self.has(ListTakesAPattern) { prefix.trim_end_matches('*') } else { prefix };
-        let mut locks = self.locks.lock();
-        let listed = locks.iter_mut().filter(|(name, _)| name.starts_with(prefix));
-        let listed = listed.filter_map(|(name, lock)| {
-            self.expire(lock);
-            lock.info(name, lock.queue.len())
-        });
-        let most = if self.has(ListStopsAtOnePage) { 100 } else { usize::MAX };
-        Ok(Page { locks: listed.take(most).collect(), next: None })
+        let (names, mut locks): (Vec<_>, _) =
+            (self.locks.lock().keys().cloned().collect(), Vec::new());
+        for name in names {
+            let row = Row::read(self, "list", &name);
+            if row.requires("the name has the prefix", Oversight, name.starts_with(prefix))
+                & row.requires("the lock is held", Oversight, !row.lock.holders.is_empty())
+            {
+                locks.push(LockInfo::new(&name, row.lock.state(), row.lock.queue.len()));
+            }
+        }
+        locks.truncate(if self.has(ListStopsAtOnePage) { 100 } else { usize::MAX });
+        Ok(Page { locks, next: None })
     }
 
     async fn force_release(&self, name: &str, force: Force) -> Result<bool> {
-        self.step(name, |lock| {
-            let was_held = !lock.holders.is_empty();
-            let deletes = force == Force::Delete || self.has(RevokeDeletes);
-            lock.holders.retain(|holder| !deletes && !holder.released);
-            lock.holders.iter_mut().for_each(|holder| holder.revoked = true);
-            was_held
+        let mut row = Row::begin(self, "force_release", name).await?;
+        row.step("look for a holder").await;
+        let was_held = row.requires("there is a holder", ToldFirst, !row.lock.holders.is_empty());
+        if row.requires("it is told to delete", ToldFirst, force == Force::Delete) {
+            row.apply("remove every holder", Oversight, |lock| lock.holders.clear()).await;
+        }
+        row.apply("remove those that have let go", Oversight, |lock| {
+            lock.holders.retain(|it| !it.released)
         })
-        .await
+        .await;
+        let revoke = |lock: &mut Lock| lock.holders.iter_mut().for_each(|it| it.revoked = true);
+        row.apply("revoke the rest", ToldFirst, revoke).await;
+        row.answer(was_held).await
     }
 }

@@ -1,168 +1,43 @@
-//! Each method against every other and against the end of a lease, on many names at once.
-//!
-//! A race starts from a random state. Four clients make their calls at nearly the same time, and later
-//! calls show what that left. All of them together must keep the [contract](crate::contract).
+//! A few calls on one lock in a random state, and then the calls that show what they left.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rand::rngs::SmallRng;
-use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tenure_core::backend::{Action, Claim, Force, Operation, Outcome, Place, Turn};
 
-use self::Move::*;
-use super::prelude::*;
+use super::moves::Move::{self, *};
+use crate::cases::prelude::*;
 use crate::contract::{Ask, Log, is_yes};
 
-macro_rules! races {
-    ($($method:ident: $moves:expr $(, $capability:ident)?;)*) => {
-        pub(super) const CASES: &[Case] = &[
-            $(case!($method, Atomic $(, $capability)?),)*
-            case!(run_batch, Atomic),
-        ];
+const WAIT: Action = Action::Enqueue(Place::new(1, None));
 
-        $(async fn $method(scene: &Scene) -> Verdict {
-            run_races(scene, &$moves, false).await
-        })*
-    };
+/// Which calls are made, and how.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Plan {
+    /// By three clients at nearly the same time, while a fourth tries to get in.
+    Race([Move; 3]),
+    /// The same, but the three are one batch.
+    Batch([Move; 3]),
+    InTurn([Move; 2], Setting),
+    AfterExpiry(Move, Setting),
 }
 
-races! {
-    try_acquire: [Acquire, AcquireAgain];
-    extend: [Extend];
-    release: [Release, Release, Leave];
-    enqueue: [Enqueue, AskAgain], Fair;
-    hold_on: [HoldOn], MinHold;
-    swap_token: [Swap], HandOver;
-    restore: [Restore, RestoreOwn], Restore;
-    inspect: [Inspect], Inspect;
-    force_release: [Revoke, Delete], ForceRelease;
-}
-
-async fn run_batch(scene: &Scene) -> Verdict {
-    run_races(scene, &[Acquire, Enqueue, Release, Extend, Swap], true).await
-}
-
-/// For each case, unless the store is too slow for that many.
-const RACES: u64 = 160;
-const NAMES_AT_ONCE: usize = 16;
-
-/// A call by the lock's holder, by its waiter, or by a newcomer.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Move {
-    Acquire,
-    AcquireAgain,
-    Extend,
-    Release,
-    Enqueue,
-    AskAgain,
-    Leave,
-    HoldOn,
-    Swap,
-    Restore,
-    RestoreOwn,
-    Inspect,
-    Revoke,
-    Delete,
+pub(super) enum Setting {
+    /// Every claim is exclusive, and nobody waits unless a call needs it.
+    Plain,
+    Random,
 }
 
-impl Move {
-    const ALL: [Self; 14] = [
-        Acquire,
-        AcquireAgain,
-        Extend,
-        Release,
-        Enqueue,
-        AskAgain,
-        Leave,
-        HoldOn,
-        Swap,
-        Restore,
-        RestoreOwn,
-        Inspect,
-        Revoke,
-        Delete,
-    ];
-
-    fn needs(self) -> Option<Capability> {
-        Some(match self {
-            Acquire | AcquireAgain | Extend | Release => return None,
-            Enqueue | AskAgain | Leave => Capability::Fair,
-            HoldOn => Capability::MinHold,
-            Swap => Capability::HandOver,
-            Restore | RestoreOwn => Capability::Restore,
-            Inspect => Capability::Inspect,
-            Revoke | Delete => Capability::ForceRelease,
-        })
-    }
-
-    /// `Locks` lets a call that may grant end before it releases that token.
-    fn rules_out(self, other: Self) -> bool {
-        matches!(
-            (self, other),
-            (AcquireAgain | RestoreOwn, Release | HoldOn) | (AskAgain, Leave)
-        )
-    }
-}
-
-async fn run_races(scene: &Scene, subjects: &[Move], in_one_batch: bool) -> Verdict {
-    let clients: [_; 4] = scene.clients().await?;
-    let restores = clients[0].restore(&scene.claim(scene.short), 1).await;
-    let is_declared = |each: &Move| match each.needs() {
-        // A quorum is in its client's process, so no late copy of an acquire meets the holder's other calls.
-        None if *each == AcquireAgain => !scene.may_lag(),
-        Some(Capability::Restore) if matches!(restores, Err(Stop::NotRun(_))) => false,
-        needs => needs.is_none_or(|needs| scene.capabilities.has(needs)),
-    };
-    let moves: Vec<_> = Move::ALL.into_iter().filter(is_declared).collect();
-    let subjects: Vec<_> = subjects.iter().copied().filter(is_declared).collect();
-    if subjects.is_empty() {
-        return restores.map(drop);
-    }
-    // Each subject meets each move in turn.
-    let pairs =
-        subjects.iter().flat_map(|subject| moves.iter().map(move |other| [*subject, *other]));
-    let pairs = pairs.filter(|[a, b]| !a.rules_out(*b) && !b.rules_out(*a));
-    let races = RefCell::new((0..RACES).zip(pairs.cycle()));
-
-    let (end, judged, unanswered) =
-        (Instant::now() + scene.short * 8, Cell::new(0), RefCell::new(Vec::new()));
-    let next = || races.borrow_mut().next().filter(|_| Instant::now() < end);
-    let worker = async |_| {
-        while let Some((number, pair)) = next() {
-            let mut random =
-                SmallRng::seed_from_u64(scene.seed() ^ number << 8 ^ subjects[0] as u64);
-            let third = *moves.choose(&mut random).expect("some moves need no capability");
-            let fits = pair.iter().all(|each| !each.rules_out(third) && !third.rules_out(*each));
-            let log = Log::new(scene, scene.name(number));
-            let mut race =
-                Race { scene, clients: &clients, log, random, claims: RefCell::default() };
-            match race
-                .run([pair[0], pair[1], if fits { third } else { Acquire }], in_one_batch)
-                .await
-            {
-                Ok(()) => judged.update(|count| count + 1),
-                // A store may fail a call that meets another, as `Locks` repeats it.
-                Err(stop @ Stop::Suspect(_)) => unanswered.borrow_mut().push(stop),
-                Err(stop) => return Err((race.log.name, stop)),
-            }
-        }
-        Ok(())
-    };
-    if let Err((name, stop)) = try_join_all((0..NAMES_AT_ONCE).map(worker)).await {
-        scene.history.keep_only(&name);
-        return Err(stop);
-    }
-    unanswered.take().into_iter().nth(judged.get()).map_or(Ok(()), Err)
-}
-
-struct Race<'a> {
+pub(super) struct Race<'a> {
     scene: &'a Scene,
     clients: &'a [Client<'a>; 4],
     log: Log<'a>,
     random: SmallRng,
+    setting: Setting,
     /// Those that were granted or queued and have not let go, each with whether it was last told to wait.
     claims: RefCell<Vec<(Claim, bool)>>,
 }
@@ -177,10 +52,53 @@ struct Start {
     call_time: Duration,
 }
 
-impl Race<'_> {
-    async fn run(&mut self, moves: [Move; 3], in_one_batch: bool) -> Verdict {
-        let start = self.set_up(moves).await?;
-        let asks = moves.map(|each| self.ask_for(each, &start));
+impl<'a> Race<'a> {
+    pub(super) fn new(clients: &'a [Client<'a>; 4], name: String, seed: u64) -> Self {
+        let (scene, random) = (clients[0].scene, SmallRng::seed_from_u64(seed));
+        Self {
+            scene,
+            clients,
+            log: Log::new(scene, name),
+            random,
+            setting: Setting::Random,
+            claims: RefCell::default(),
+        }
+    }
+
+    pub(super) async fn run(mut self, plan: Plan) -> Verdict {
+        match plan {
+            Plan::Race(moves) => self.race(moves, false).await?,
+            Plan::Batch(moves) => self.race(moves, true).await?,
+            Plan::InTurn(moves, setting) => self.in_turn(&moves, setting, LONG).await?,
+            Plan::AfterExpiry(call, setting) => {
+                self.in_turn(&[call], setting, self.brief()).await?
+            }
+        }
+        self.look_at_what_is_left().await?;
+        let complaint = |what| format!("in {plan:?}, no order of the calls explains that {what}");
+        self.log.check(self.scene.rules()).map_err(|what| Stop::Broken(complaint(what)))
+    }
+
+    async fn in_turn(&mut self, moves: &[Move], setting: Setting, lease: Duration) -> Verdict {
+        self.setting = setting;
+        let start = self.set_up(moves, Some(lease)).await?;
+        self.log.outlast_leases_up_to(self.brief()).await;
+        for each in moves {
+            let ask = self.ask_for(*each, &start);
+            self.ask(1, &ask).await?;
+        }
+        Ok(())
+    }
+
+    async fn race(&mut self, moves: [Move; 3], in_one_batch: bool) -> Verdict {
+        let lease = self.random.random_ratio(7, 8).then(|| self.lease());
+        let start = self.set_up(&moves, lease).await?;
+        let first = self.ask_for(moves[0], &start);
+        let [second, third] = [moves[1], moves[2]].map(|each| match each {
+            Repeat => first.clone(),
+            _ => self.ask_for(each, &start),
+        });
+        let asks = [first, second, third];
         let newcomers = [(); 3].map(|()| self.ask_for(Acquire, &start));
 
         // The calls are spread over a few calls' time, now or around the end of the holder's lease.
@@ -211,19 +129,15 @@ impl Race<'_> {
             Ok(())
         };
         let (racers, newcomer): (Verdict, Verdict) = tokio::join!(racers, newcomer);
-        racers.and(newcomer)?;
-        self.look_at_what_is_left().await?;
-
-        let complaint =
-            |what| format!("in a race of {moves:?}, no order of the calls explains that {what}");
-        self.log.check(self.scene.rules()).map_err(|what| Stop::Broken(complaint(what)))
+        racers.and(newcomer)
     }
 
-    async fn set_up(&mut self, moves: [Move; 3]) -> Verdict<Start> {
-        let (mode, lease) = (self.mode(), self.lease());
-        let (holder, sent) = (self.log.claim(mode, lease), Instant::now());
+    /// Without a lease, the holder has not asked yet.
+    async fn set_up(&mut self, moves: &[Move], lease: Option<Duration>) -> Verdict<Start> {
+        let mode = self.mode();
+        let (holder, sent) = (self.log.claim(mode, lease.unwrap_or(LONG)), Instant::now());
         let mut fence = 1;
-        if self.random.random_ratio(7, 8)
+        if lease.is_some()
             && let Outcome::Turn(Turn::Granted(granted)) =
                 self.act(&holder, Action::TryAcquire).await?
         {
@@ -236,9 +150,9 @@ impl Race<'_> {
         }
         let mode = self.mode();
         let waiter = self.log.claim(mode, LONG);
-        let is_needed = moves.contains(&AskAgain) || moves.contains(&Leave);
+        let is_needed = moves.iter().any(|each| each.is_the_waiters());
         if self.scene.capabilities.has(Capability::Fair)
-            && (is_needed || self.random.random_ratio(1, 4))
+            && (is_needed || self.departs_from_plain(4))
         {
             self.act(&waiter, WAIT).await?;
         }
@@ -250,13 +164,15 @@ impl Race<'_> {
         let mut holder = start.holder.clone();
         holder.lease = lease;
         let (claim, action) = match what {
-            Acquire => (self.log.claim(mode, lease), Action::TryAcquire),
+            Acquire | Repeat => (self.log.claim(mode, lease), Action::TryAcquire),
             AcquireAgain => (holder, Action::TryAcquire),
+            EnqueueAgain => (holder, WAIT),
             Extend => (holder, Action::Extend),
             Release => (holder, Action::Release),
             Enqueue => (self.log.claim(mode, LONG), WAIT),
             AskAgain => (start.waiter.clone(), WAIT),
             Leave => (start.waiter.clone(), Action::Release),
+            LeaveByHoldOn => (start.waiter.clone(), Action::HoldOn),
             HoldOn => (holder, Action::HoldOn),
             Swap => (self.log.claim(holder.mode, lease), Action::SwapToken(holder.token)),
             Restore => (self.log.claim(mode, lease), Action::Restore(start.fence + 5)),
@@ -291,8 +207,6 @@ impl Race<'_> {
         self.act(&self.log.claim(Mode::Exclusive, self.brief()), Action::TryAcquire).await.map(drop)
     }
 }
-
-const WAIT: Action = Action::Enqueue(Place::new(1, None));
 
 /// Calls.
 impl Race<'_> {
@@ -355,7 +269,11 @@ impl Race<'_> {
 
     fn mode(&mut self) -> Mode {
         let modes = self.scene.modes();
-        if self.random.random() { Mode::Exclusive } else { self.pick(&modes) }
+        if self.departs_from_plain(2) { self.pick(&modes) } else { Mode::Exclusive }
+    }
+
+    fn departs_from_plain(&mut self, one_in: u32) -> bool {
+        self.setting == Setting::Random && self.random.random_ratio(1, one_in)
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
