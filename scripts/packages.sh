@@ -20,6 +20,7 @@ found() {
         done
         return 1
         ;;
+    pgbouncer) has pgbouncer || [ -x /usr/sbin/pgbouncer ] ;;
     # On macOS, native-tls uses the system's own library.
     openssl) [ "$(uname)" = Darwin ] || pkg-config --exists openssl 2>/dev/null ;;
     *) has "$1" ;;

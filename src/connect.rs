@@ -19,6 +19,8 @@ type Backend = Arc<dyn DistributedLock>;
 /// | `redis+sentinel://h1:26379,h2:26379/NAME` | the primary that Sentinels name | the same |
 /// | `redis+cluster://h1:6379,h2:6379` | a Cluster | the same |
 /// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://` | those, over TLS | also `rustls` or `native-tls` |
+/// | `postgres://user:password@host/db`, `postgresql://` | a table in that database | `postgres`, and for TLS one of those |
+/// | `sqlite:///path/locks.db` | a file, for the processes of one machine | `sqlite` |
 ///
 /// Options go in the query, as in `redis://host/?prefix=jobs:&client=fred`. On a Redis that has just
 /// started, or with a prefix that is new to it, connecting takes a second.
@@ -80,18 +82,38 @@ enum Start {
 }
 
 async fn open(url: &str, start: Start) -> Result<Backend> {
-    match url.trim().split_once("://") {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("memory") => memory(rest),
-        _ => redis(url.trim(), start).await,
+    let url = url.trim();
+    let (scheme, rest) = url.split_once(':').unwrap_or_default();
+    match &*scheme.to_ascii_lowercase() {
+        "memory" => memory(rest),
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => {
+            on_store(url.parse::<crate::postgres::PostgresStore>()?, start).await
+        }
+        #[cfg(not(feature = "postgres"))]
+        "postgres" | "postgresql" => Err(feature_off("postgres")),
+        #[cfg(all(feature = "sqlite", unix))]
+        "sqlite" => on_store(url.parse::<crate::sqlite::SqliteStore>()?, start).await,
+        #[cfg(not(all(feature = "sqlite", unix)))]
+        "sqlite" => Err(feature_off("sqlite, on Unix")),
+        _ => redis(url, start).await,
     }
+}
+
+#[cfg(any(feature = "postgres", all(feature = "sqlite", unix)))]
+async fn on_store(store: impl crate::store::Store, start: Start) -> Result<Backend> {
+    Ok(Arc::new(match start {
+        Start::Connected => crate::store::StoreBackend::connect(store).await?,
+        Start::Lazy => crate::store::StoreBackend::lazy(store)?,
+    }))
 }
 
 fn memory(after_scheme: &str) -> Result<Backend> {
     match after_scheme {
         #[cfg(feature = "memory")]
-        "" | "/" => Ok(Arc::new(crate::memory::MemoryBackend::global())),
+        "//" | "///" => Ok(Arc::new(crate::memory::MemoryBackend::global())),
         #[cfg(not(feature = "memory"))]
-        "" | "/" => Err(feature_off("memory")),
+        "//" | "///" => Err(feature_off("memory")),
         _ => Err(Error::new(
             ErrorKind::InvalidInput,
             "bad URL: memory:// has no host and no options",
@@ -131,10 +153,13 @@ async fn redis(url: &str, _: Start) -> Result<Backend> {
     if url.starts_with("redis") || url.starts_with("unix:") {
         return Err(feature_off("redis-rs or fred"));
     }
-    Err(Error::new(ErrorKind::InvalidInput, "bad URL: this build knows only memory://"))
+    Err(Error::new(
+        ErrorKind::InvalidInput,
+        "bad URL: it is not one of memory://, redis://, postgres:// or sqlite://",
+    ))
 }
 
-#[cfg(not(all(feature = "memory", feature = "redis-rs", feature = "fred")))]
+#[allow(dead_code, reason = "every feature may be on")]
 fn feature_off(feature: &str) -> Error {
     Error::new(ErrorKind::Unsupported, format!("this URL needs tenure's feature {feature}"))
 }

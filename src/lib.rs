@@ -59,6 +59,24 @@ pub mod fred {
     pub use tenure_backend_fred::*;
 }
 
+/// Locks in a PostgreSQL table, and [`fence`](postgres::fence) for transactions under any lock.
+#[cfg(feature = "postgres")]
+pub mod postgres {
+    pub use tenure_backend_postgres::*;
+}
+
+/// Locks in an SQLite file, for the processes of one machine.
+#[cfg(all(feature = "sqlite", unix))]
+pub mod sqlite {
+    pub use tenure_backend_sqlite::*;
+}
+
+/// Locks with every feature on any store with compare-and-swap: [`Store`](store::Store).
+#[cfg(feature = "store")]
+pub mod store {
+    pub use tenure_store::*;
+}
+
 /// The same locks for code that is not async, with `.acquire()` in place of `.await`.
 ///
 /// One background thread, shared by the process, renews the locks while the caller's thread is

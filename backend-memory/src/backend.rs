@@ -1,28 +1,29 @@
-//! The trait's methods: each goes through the controls to one rule of `lock.rs`.
+//! The trait's methods: each goes through the controls to one of the rules.
 
 use tenure_core::backend::{
-    Capabilities, Capability, Claim, Force, Listener, Page, Place, Token, Turn, async_trait,
+    Action, Capabilities, Capability, Claim, Force, Listener, Outcome, Page, Place, Token, Turn,
+    async_trait,
 };
 use tenure_core::{DistributedLock, Error, LockInfo, Result};
 use tokio::time::sleep;
 
-use crate::lock::{Environment, Lock};
+use crate::table::Table;
 use crate::{Call, MemoryBackend};
 
 impl MemoryBackend {
     /// The way to the table and back, with `step` in between.
     async fn round_trip<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.0.table.lock().env.controls.is_instant() {
+        if self.0.table.lock().controls.is_instant() {
             return step();
         }
-        let one_way = self.0.table.lock().env.controls.latency / 2;
+        let one_way = self.0.table.lock().controls.latency / 2;
         let travel = async || {
             if !one_way.is_zero() {
                 sleep(one_way).await;
             }
         };
         travel().await;
-        if self.0.table.lock().env.controls.is_down {
+        if self.0.table.lock().controls.is_down {
             return Err(
                 Error::unavailable("the memory backend is set unavailable").without_effect()
             );
@@ -32,41 +33,44 @@ impl MemoryBackend {
         answer
     }
 
-    /// A request about the claim's lock. If it is part of a `call` of the user's, it can be made to fail.
-    async fn request<T>(
-        &self,
-        call: Option<Call>,
-        claim: &Claim,
-        change: impl FnOnce(&mut Lock, &mut Environment) -> T,
-    ) -> Result<T> {
-        let change = |lock: &mut Lock, env: &mut Environment| {
-            // A waiter that gives up sends a release too.
-            match call.filter(|call| *call == Call::Acquire || lock.is_held_by(claim.token)) {
-                Some(call) => env.controls.admit(call, claim.token).map(|()| change(lock, env)),
-                None => Ok(change(lock, env)),
+    /// An operation, which the controls may fail if it is a call of the user's.
+    async fn act(&self, claim: &Claim, action: Action) -> Result<Outcome> {
+        let step = |table: &mut Table| {
+            let is_attempt =
+                matches!(action, Action::TryAcquire | Action::Enqueue(Place { arrival: None, .. }));
+            let call = match action {
+                _ if is_attempt => Some(Call::Acquire),
+                Action::SwapToken(_) => Some(Call::Acquire),
+                // A waiter that gives up sends a release too.
+                _ if !table.is_held_by(claim) => None,
+                Action::Extend => Some(Call::Renew),
+                Action::Release | Action::HoldOn => Some(Call::Release),
+                _ => None,
+            };
+            call.map_or(Ok(()), |call| table.controls.admit(call, claim.token))?;
+            let outcome = table.change(&claim.name, |lock, env| lock.apply(claim, action, env));
+            let outcome = outcome.expect("the trait's methods have rules");
+            if is_attempt {
+                table.attempts.record((claim.clone(), outcome.fence().is_none()));
             }
+            Ok(outcome)
         };
-        self.round_trip(|| self.change(&claim.name, change)).await
+        self.round_trip(|| self.with_table(step)).await
     }
 }
 
 #[async_trait]
 impl DistributedLock for MemoryBackend {
     async fn try_acquire(&self, claim: &Claim) -> Result<Option<i64>> {
-        self.request(Some(Call::Acquire), claim, |lock, env| {
-            let fence = lock.try_acquire(claim, env);
-            env.attempts.record((claim.clone(), fence.is_none()));
-            fence
-        })
-        .await
+        Ok(self.act(claim, Action::TryAcquire).await?.fence())
     }
 
     async fn extend(&self, claim: &Claim) -> Result<bool> {
-        self.request(Some(Call::Renew), claim, |lock, env| lock.extend(claim, env)).await
+        Ok(self.act(claim, Action::Extend).await?.is_yes())
     }
 
     async fn release(&self, claim: &Claim) -> Result<bool> {
-        self.request(Some(Call::Release), claim, |lock, env| lock.release(claim.token, env)).await
+        Ok(self.act(claim, Action::Release).await?.is_yes())
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -77,15 +81,7 @@ impl DistributedLock for MemoryBackend {
     }
 
     async fn enqueue(&self, claim: &Claim, place: Place) -> Result<Turn> {
-        let is_first = place.arrival.is_none();
-        self.request(is_first.then_some(Call::Acquire), claim, |lock, env| {
-            let turn = lock.enqueue(claim, place, env);
-            if is_first {
-                env.attempts.record((claim.clone(), !matches!(turn, Turn::Granted(_))));
-            }
-            turn
-        })
-        .await
+        Ok(self.act(claim, Action::Enqueue(place)).await?.turn())
     }
 
     fn listen(&self, listener: Listener) {
@@ -93,15 +89,15 @@ impl DistributedLock for MemoryBackend {
     }
 
     async fn hold_on(&self, claim: &Claim) -> Result<bool> {
-        self.request(Some(Call::Release), claim, |lock, env| lock.hold_on(claim, env)).await
+        Ok(self.act(claim, Action::HoldOn).await?.is_yes())
     }
 
     async fn swap_token(&self, claim: &Claim, old: Token) -> Result<bool> {
-        self.request(Some(Call::Acquire), claim, |lock, env| lock.swap_token(claim, old, env)).await
+        Ok(self.act(claim, Action::SwapToken(old)).await?.is_yes())
     }
 
     async fn restore(&self, claim: &Claim, fence: i64) -> Result<bool> {
-        self.request(None, claim, |lock, env| lock.restore(claim, fence, env)).await
+        Ok(self.act(claim, Action::Restore(fence)).await?.is_yes())
     }
 
     async fn inspect(&self, name: &str) -> Result<Option<LockInfo>> {

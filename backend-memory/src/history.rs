@@ -1,39 +1,10 @@
 //! The records that a test can assert on.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_core::Mode;
 use tenure_core::backend::Claim;
-
-/// Something that happened to the lock with this name.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Event {
-    /// It was granted.
-    Acquired(Arc<str>),
-    /// Its holder let it go.
-    Released(Arc<str>),
-    /// Its lease ran out, or it was taken away.
-    Lost(Arc<str>),
-}
-
-impl Event {
-    /// [`Event::Acquired`], to compare with.
-    pub fn acquired(name: impl AsRef<str>) -> Self {
-        Self::Acquired(name.as_ref().into())
-    }
-
-    /// [`Event::Released`], to compare with.
-    pub fn released(name: impl AsRef<str>) -> Self {
-        Self::Released(name.as_ref().into())
-    }
-
-    /// [`Event::Lost`], to compare with.
-    pub fn lost(name: impl AsRef<str>) -> Self {
-        Self::Lost(name.as_ref().into())
-    }
-}
 
 /// One `lock` or `try_lock` that reached the backend. A wait is one attempt, however long it lasts.
 #[derive(Clone, Debug, Eq, PartialEq)]

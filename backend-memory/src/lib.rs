@@ -6,7 +6,6 @@
 mod backend;
 mod controls;
 mod history;
-mod lock;
 mod table;
 
 use std::sync::{Arc, LazyLock};
@@ -16,11 +15,12 @@ use std::{fmt, mem};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tenure_core::backend::{Force, Listeners, Notice};
+pub use tenure_rules::Event;
+use tenure_rules::{Environment, Lock};
 use tokio::runtime::Handle;
 
 pub use self::controls::Call;
-pub use self::history::{Attempt, Event};
-use self::lock::{Environment, Lock};
+pub use self::history::Attempt;
 use self::table::Table;
 
 /// Locks within one process, which keep every promise that locks on Redis keep.
@@ -87,7 +87,7 @@ impl MemoryBackend {
 
     /// While `false`, every request fails as if the server were down. Leases go on running out.
     pub fn set_available(&self, available: bool) {
-        let was_down = mem::replace(&mut self.0.table.lock().env.controls.is_down, !available);
+        let was_down = mem::replace(&mut self.0.table.lock().controls.is_down, !available);
         if available && was_down {
             self.0.listeners.notify(Notice::Reconnected);
         }
@@ -95,7 +95,7 @@ impl MemoryBackend {
 
     /// Makes each request take this long: half on its way there, and half on its way back.
     pub fn set_latency(&self, round_trip: Duration) {
-        self.0.table.lock().env.controls.latency = round_trip;
+        self.0.table.lock().controls.latency = round_trip;
     }
 
     /// Makes the next call of this kind fail with `Unavailable`, at once and with no retry.
@@ -119,13 +119,13 @@ impl MemoryBackend {
 
     /// Like [`fail_next`](Self::fail_next), but `count` such calls go through first.
     pub fn fail_after(&self, call: Call, count: usize) {
-        self.0.table.lock().env.controls.failures.push((call, count));
+        self.0.table.lock().controls.failures.push((call, count));
     }
 
     /// What was asked for, oldest first: the last 10,000 attempts. Those that failed are not among them.
     pub fn attempts(&self) -> Vec<Attempt> {
         let table = self.0.table.lock();
-        table.env.attempts.iter().map(|(claim, was_busy)| Attempt::new(claim, *was_busy)).collect()
+        table.attempts.iter().map(|(claim, was_busy)| Attempt::new(claim, *was_busy)).collect()
     }
 
     /// What happened to the locks, oldest first: the last 10,000 events.
@@ -136,10 +136,10 @@ impl MemoryBackend {
     ///
     /// It changes nothing.
     pub async fn history(&self) -> Vec<Event> {
-        if !self.0.table.lock().env.controls.is_down {
+        if !self.0.table.lock().controls.is_down {
             self.0.listeners.flush().await;
         }
-        self.with_table(|table| table.env.history.iter().cloned().collect())
+        self.with_table(|table| table.history.iter().cloned().collect())
     }
 
     fn remembering(entries: usize) -> Self {
@@ -198,7 +198,7 @@ pub struct Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         // A wait that has just been cancelled leaves the queue first, or it would be granted the lock.
-        let is_instant = self.backend.0.table.lock().env.controls.is_instant();
+        let is_instant = self.backend.0.table.lock().controls.is_instant();
         if is_instant && Handle::try_current().is_ok() {
             self.backend.0.listeners.flush().now_or_never();
         }

@@ -6,21 +6,26 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use tenure_core::backend::{Notice, Page};
+use tenure_core::backend::{Claim, Notice, Page};
 use tenure_core::{LockInfo, LockState};
+use tenure_rules::{Environment, Event, Lock, Time};
 use tokio::time::Instant;
 
 use crate::controls::Controls;
 use crate::history::Log;
-use crate::lock::{Environment, Lock};
 
 const PAGE_SIZE: usize = 500;
 
 pub(crate) struct Table {
     locks: BTreeMap<Arc<str>, Lock>,
     /// Each lock's next expiry. There is no task: every call first catches up with these.
-    expiries: BTreeSet<(Instant, Arc<str>)>,
-    pub(crate) env: Environment,
+    expiries: BTreeSet<(Time, Arc<str>)>,
+    origin: Instant,
+    env: Environment,
+    pub(crate) controls: Controls,
+    pub(crate) history: Log<Event>,
+    /// The claim of each attempt, and whether it found the lock busy.
+    pub(crate) attempts: Log<(Claim, bool)>,
 }
 
 impl Table {
@@ -28,20 +33,20 @@ impl Table {
     pub(crate) fn new(remembered: usize) -> Self {
         // Fences start at the time in µs, so that they also rise across a restart of the process.
         let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
-        let env = Environment {
-            now: Instant::now(),
-            last_fence: micros.try_into().unwrap_or_default(),
-            last_arrival: 0,
-            notices: Vec::new(),
+        let last_fence = micros.try_into().unwrap_or_default();
+        Self {
+            locks: BTreeMap::new(),
+            expiries: BTreeSet::new(),
+            origin: Instant::now(),
+            env: Environment { last_fence, ..Environment::default() },
             controls: Controls::default(),
             history: Log::new(remembered),
             attempts: Log::new(remembered),
-        };
-        Self { locks: BTreeMap::new(), expiries: BTreeSet::new(), env }
+        }
     }
 
     pub(crate) fn catch_up(&mut self) {
-        self.env.now = Instant::now();
+        self.env.now = self.origin.elapsed();
         while let Some((due, name)) = self.expiries.first()
             && *due <= self.env.now
         {
@@ -58,6 +63,7 @@ impl Table {
         let before = lock.next_expiry();
         let output = change(lock, &mut self.env);
         let after = lock.next_expiry();
+        self.env.events.drain(..).for_each(|event| self.history.record(event));
         if lock.is_idle() {
             self.locks.remove(name);
         }
@@ -66,6 +72,10 @@ impl Table {
             self.expiries.extend(after.map(|due| (due, name.clone())));
         }
         output
+    }
+
+    pub(crate) fn is_held_by(&self, claim: &Claim) -> bool {
+        self.locks.get(&claim.name).is_some_and(|lock| lock.is_held_by(claim.token))
     }
 
     pub(crate) fn inspect(&self, name: &str) -> Option<LockInfo> {

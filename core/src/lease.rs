@@ -12,7 +12,7 @@ use crate::backend::Claim;
 use crate::clock::Clock;
 use crate::deadline::Renewal;
 use crate::options::Terms;
-use crate::{Error, ErrorKind, Result, Ticket, observe};
+use crate::{Error, ErrorKind, Mode, Result, Ticket, observe};
 
 /// A cloneable, read-only view of a held lock.
 ///
@@ -119,6 +119,16 @@ impl Lease {
     /// orders its holder against exclusive holders, and says nothing against those beside it.
     pub fn fence(&self) -> i64 {
         self.0.grant.fence
+    }
+
+    /// How the lock is held.
+    pub fn mode(&self) -> Mode {
+        self.0.grant.claim.mode
+    }
+
+    /// The [`lease`](crate::request::Request::lease) that was asked for: how long each renewal lasts.
+    pub fn duration(&self) -> Duration {
+        self.0.grant.renewal.lease
     }
 
     /// Whether the lock is still held. Once `false`, it stays `false`.

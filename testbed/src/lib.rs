@@ -22,6 +22,7 @@
 mod certificates;
 mod cluster;
 mod partition;
+mod pgbouncer;
 mod port;
 mod postgres;
 mod process;
@@ -34,6 +35,7 @@ mod wait;
 pub use certificates::{Certificates, Identity};
 pub use cluster::{Cluster, SlotMove};
 pub use partition::{Host, Partition};
+pub use pgbouncer::PgBouncer;
 pub use port::Port;
 pub use postgres::Postgres;
 pub use proxy::{Connections, Fault, Proxy};

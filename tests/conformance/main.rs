@@ -5,6 +5,7 @@
 mod memory;
 mod parity;
 mod redis_fixture;
+mod stores;
 mod topology;
 
 use tenure_conformance::{Suite, suite};
@@ -13,9 +14,10 @@ use tenure_testbed::{Cluster, RedisServer, Replicated, Sentinel};
 use self::memory::{Distant, Memory, MemoryQuorum};
 use self::parity::memory_and_redis_answer_alike;
 use self::redis_fixture::{Client, Fred, Redis, RedisRs};
+use self::stores::{OnPostgres, OnSqlite};
 use self::topology::{Five, Remote, Tls};
 
-suite!(=> on_redis::<Fred>(on_redis::<RedisRs>(in_memory())));
+suite!(=> on_redis::<Fred>(on_redis::<RedisRs>(on_sql(in_memory()))));
 
 fn in_memory() -> Suite {
     Suite::new()
@@ -23,6 +25,13 @@ fn in_memory() -> Suite {
         .fixture::<MemoryQuorum>("quorum::memory")
         .fixture::<Distant<1>>("distant::memory")
         .fixture::<Distant<5>>("distant_quorum::memory")
+}
+
+fn on_sql(suite: Suite) -> Suite {
+    suite
+        .fixture::<OnSqlite>("sqlite")
+        .fixture::<OnPostgres<false>>("postgres")
+        .fixture::<OnPostgres<true>>("pgbouncer")
 }
 
 fn on_redis<C: Client>(suite: Suite) -> Suite {

@@ -3,7 +3,6 @@
 use tenure_core::backend::{Action, Operation, Place};
 
 use super::prelude::*;
-use crate::contract::is_yes;
 
 pub(super) const CASES: &[Case] = &[case!(a_batch_gives_each_operation_its_own_answer, OneHolder)];
 
@@ -31,7 +30,7 @@ async fn a_batch_gives_each_operation_its_own_answer(scene: &Scene) -> Verdict {
         for (index, answer) in answers.into_iter().enumerate() {
             let (action, outcome) = (actions[index % 2], answer?);
             let holds = !is_busy(index) && (round < 2 || index % 2 == 0);
-            ensure!(unless_lagging: scene, is_yes(outcome) == holds,
+            ensure!(unless_lagging: scene, outcome.is_yes() == holds,
                 "operation {index} of a batch, {action:?}, was told {outcome:?}");
         }
         scene.let_stragglers_land().await;

@@ -8,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tenure_core::backend::{Action, Force};
 
 use super::prelude::*;
-use crate::contract::{Ask, Log, Rules, is_yes};
+use crate::contract::{Log, Rules};
 
 pub(super) const CASES: &[Case] = &[case!(random_calls_match_a_model, Contract)];
 
@@ -132,14 +132,14 @@ async fn play(clients: &[Client<'_>], name: String, steps: Vec<Step>) -> Verdict
         match step {
             Step::Acquire(by, mode) => {
                 let claim = if claims[by].1 { claims[by].0.clone() } else { log.claim(mode, LONG) };
-                claims[by].1 = is_yes(act(by, &claim, Action::TryAcquire).await?);
+                claims[by].1 = act(by, &claim, Action::TryAcquire).await?.is_yes();
                 if claims[by].1 {
                     claims[by].0 = claim;
                 }
             }
             Step::AcquireAndLapse(by, mode) => {
                 let mut claim = log.claim(mode, scene.short / 6);
-                if is_yes(log.act(&clients[by], &claim, Action::TryAcquire).await?) {
+                if log.act(&clients[by], &claim, Action::TryAcquire).await?.is_yes() {
                     log.outlast_leases_up_to(claim.lease).await;
                     claim.lease = LONG;
                     claims[by] = (claim, false);
@@ -152,13 +152,13 @@ async fn play(clients: &[Client<'_>], name: String, steps: Vec<Step>) -> Verdict
             }
             Step::Resume { by, from } => {
                 let claim = log.claim(claims[from].0.mode, LONG);
-                if is_yes(act(by, &claim, Action::SwapToken(claims[from].0.token)).await?) {
+                if act(by, &claim, Action::SwapToken(claims[from].0.token)).await?.is_yes() {
                     claims[from].1 = false;
                     claims[by] = (claim, true);
                 }
             }
-            Step::ForceRelease(force) => _ = log.ask(&clients[0], &Ask::Force(force)).await?,
-            Step::Inspect => _ = log.ask(&clients[0], &Ask::Inspect).await?,
+            Step::ForceRelease(force) => log.oversee(&clients[0], Some(force)).await?,
+            Step::Inspect => log.oversee(&clients[0], None).await?,
         }
         let located = |what| format!("at step {number}, {what}");
         log.check(scene.rules()).map_err(located).map_err(Stop::Broken)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tenure_core::backend::{Action, Claim, Force, Outcome, PLACE_LIFETIME, Token, Turn};
 use tenure_core::{Holder, LockInfo, LockState, Mode};
 
-use super::{Event, Exchange, is_yes};
+use super::{Event, Exchange};
 use crate::scene::{LONG, Window};
 
 /// What a backend is held to.
@@ -119,7 +119,7 @@ impl Lock {
                 _ => self.refuse(&it.claim, turn, ends, event),
             },
             Exchange::Act(ref it, outcome, ends) => {
-                self.act(&it.claim, it.action, is_yes(outcome), ends, rules)
+                self.act(&it.claim, it.action, outcome.is_yes(), ends, rules)
             }
             Exchange::Force(force, answer) => {
                 let was_held = !self.holders.is_empty();
@@ -142,7 +142,7 @@ impl Lock {
                     self.leave(it.claim.token);
                     return true;
                 }
-                _ if is_yes(*outcome) => return false,
+                _ if outcome.is_yes() => return false,
                 Action::SwapToken(old) => vec![old],
                 _ => vec![it.claim.token],
             },

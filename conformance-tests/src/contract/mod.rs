@@ -11,7 +11,7 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use tenure_core::backend::{Action, Claim, Force, Operation, Outcome, Turn};
+use tenure_core::backend::{Action, Claim, Force, Operation, Outcome};
 use tenure_core::{DistributedLock, LockInfo, Mode, Result};
 use tokio::time::{Instant, sleep_until};
 
@@ -21,16 +21,8 @@ use crate::client::Client;
 use crate::scene::{Scene, Window, claim};
 use crate::verdict::Verdict;
 
-/// A call on one lock.
-#[derive(Clone)]
-pub(crate) enum Ask {
-    Act(Operation),
-    Force(Force),
-    Inspect,
-}
-
 /// A call with its answer.
-pub(crate) enum Exchange {
+enum Exchange {
     /// The window is that of the claim's lease.
     Act(Operation, Outcome, Window),
     Force(Force, bool),
@@ -75,18 +67,17 @@ impl<'a> Log<'a> {
         self.await_outcome(&operation, operation.run(&by.backend)).await
     }
 
-    /// Makes a call, and returns its outcome if it is an operation.
-    pub(crate) async fn ask(&self, by: &Client<'_>, ask: &Ask) -> Verdict<Option<Outcome>> {
+    /// Calls `force_release`, or else `inspect`.
+    pub(crate) async fn oversee(&self, by: &Client<'_>, force: Option<Force>) -> Verdict {
         let sent = self.now();
-        let exchange = match *ask {
-            Ask::Act(ref it) => return self.act(by, &it.claim, it.action).await.map(Some),
-            Ask::Force(force) => {
+        let exchange = match force {
+            Some(force) => {
                 Exchange::Force(force, by.backend.force_release(&self.name, force).await?)
             }
-            Ask::Inspect => Exchange::Inspect(by.backend.inspect(&self.name).await?),
+            None => Exchange::Inspect(by.backend.inspect(&self.name).await?),
         };
         self.remember(sent, exchange);
-        Ok(None)
+        Ok(())
     }
 
     /// For an operation that is sent when `outcome` is first polled.
@@ -151,11 +142,6 @@ impl<'a> Log<'a> {
     }
 }
 
-/// Whether the token holds the lock, or did until it let go.
-pub(crate) fn is_yes(outcome: Outcome) -> bool {
-    matches!(outcome, Outcome::Turn(Turn::Granted(_)) | Outcome::Bool(true))
-}
-
 impl fmt::Display for Exchange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (operation, outcome) = match self {
@@ -166,7 +152,7 @@ impl fmt::Display for Exchange {
         write!(f, "{} gave ", crate::history::method(operation.action))?;
         match outcome {
             Outcome::Turn(turn) => write!(f, "{turn:?}")?,
-            _ => write!(f, "{}", is_yes(*outcome))?,
+            _ => write!(f, "{}", outcome.is_yes())?,
         }
         write!(f, " to {}", operation.claim.label)
     }

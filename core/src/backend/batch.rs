@@ -98,6 +98,21 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Whether it is `true` or a grant.
+    pub fn is_yes(self) -> bool {
+        matches!(self, Self::Bool(true) | Self::Turn(Turn::Granted(_)))
+    }
+
+    /// The fence, if it is a grant.
+    pub fn fence(self) -> Option<i64> {
+        if let Self::Turn(Turn::Granted(fence)) = self { Some(fence) } else { None }
+    }
+
+    /// The answer to `enqueue`. Any other is [`Turn::Busy`].
+    pub fn turn(self) -> Turn {
+        if let Self::Turn(turn) = self { turn } else { Turn::Busy }
+    }
+
     /// Whether it is `false` or [`Turn::Busy`].
     pub fn is_no(self) -> bool {
         matches!(self, Self::Bool(false) | Self::Turn(Turn::Busy))

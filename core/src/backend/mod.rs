@@ -78,7 +78,8 @@ pub trait DistributedLock: Send + Sync + 'static {
     /// Takes the lock if it is this claim's turn, or else takes or keeps a place in its queue.
     ///
     /// A grant that was made to the token while it was queued is returned here, and its lease
-    /// starts again. The default keeps no queue, so waiters poll. See [`Capability::Fair`].
+    /// starts again. Until then, the token's calls all come to this backend or its
+    /// [reopened](Self::reopen) one. The default keeps no queue, so waiters poll. See [`Capability::Fair`].
     async fn enqueue(&self, claim: &Claim, place: Place) -> Result<Turn> {
         Ok(self.try_acquire(claim).await?.map_or(Turn::Busy, Turn::Granted))
     }
@@ -158,6 +159,12 @@ pub trait DistributedLock: Send + Sync + 'static {
     fn home_runtime(&self) -> Option<runtime::Id> {
         None
     }
+}
+
+/// The runtime of the one thread that the library owns, which runs until the process ends. A backend that keeps
+/// its tasks and connections there can [`reopen`](DistributedLock::reopen) as itself. Never block it.
+pub fn library_runtime() -> Result<&'static runtime::Handle> {
+    crate::engine::thread::runtime()
 }
 
 /// One page of [`DistributedLock::list`].

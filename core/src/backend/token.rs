@@ -29,11 +29,13 @@ impl Token {
         std::array::from_fn(|digit| b"0123456789abcdef"[(bits >> (124 - 4 * digit)) as usize & 15])
     }
 
-    pub(crate) const fn from_bits(bits: u128) -> Self {
+    /// The token with these bits.
+    pub const fn from_bits(bits: u128) -> Self {
         Self([(bits >> 64) as u64, bits as u64])
     }
 
-    pub(crate) const fn to_bits(self) -> u128 {
+    /// Its bits, for a backend to store.
+    pub const fn to_bits(self) -> u128 {
         (self.0[0] as u128) << 64 | self.0[1] as u128
     }
 }

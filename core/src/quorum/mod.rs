@@ -14,8 +14,8 @@ use self::backing::{Backing, Round};
 use self::ballot::{Ballot, Vote, majority};
 use self::order::Order;
 use crate::backend::{
-    Action, Capabilities, Capability, Claim, Force, Listener, Operation, Outcome, Page,
-    REQUEST_LIMIT, Token, Turn, async_trait, share,
+    Action, Capabilities, Capability, Claim, Force, Listener, Operation, Page, REQUEST_LIMIT,
+    Token, async_trait, share,
 };
 use crate::clock::{Clock, within};
 use crate::deadline::deadline;
@@ -109,8 +109,7 @@ impl Quorum {
             round.inspect(|round| {
                 backing.note(*round, member, operation.claim.lease, !outcome.is_no())
             });
-            let fence = if let Outcome::Turn(Turn::Granted(fence)) = outcome { fence } else { 0 };
-            Ok((!outcome.is_no()).then_some(fence))
+            Ok((!outcome.is_no()).then_some(outcome.fence().unwrap_or(0)))
         }
     }
 

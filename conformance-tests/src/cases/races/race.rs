@@ -1,16 +1,17 @@
 //! A few calls on one lock in a random state, and then the calls that show what they left.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tenure_core::backend::{Action, Claim, Force, Operation, Outcome, Place, Turn};
+use tenure_core::backend::{Action, Claim, Force, Operation, Outcome, Place, Token, Turn};
 
 use super::moves::Move::{self, *};
 use crate::cases::prelude::*;
-use crate::contract::{Ask, Log, is_yes};
+use crate::contract::Log;
 
 const WAIT: Action = Action::Enqueue(Place::new(1, None));
 
@@ -40,6 +41,15 @@ pub(super) struct Race<'a> {
     setting: Setting,
     /// Those that were granted or queued and have not let go, each with whether it was last told to wait.
     claims: RefCell<Vec<(Claim, bool)>>,
+    /// The client through which each token has waited. Its later calls go there too.
+    homes: RefCell<HashMap<Token, usize>>,
+}
+
+#[derive(Clone)]
+enum Ask {
+    Act(Operation),
+    /// `force_release`, or else `inspect`.
+    Oversee(Option<Force>),
 }
 
 /// Who is there when a race starts.
@@ -62,6 +72,7 @@ impl<'a> Race<'a> {
             random,
             setting: Setting::Random,
             claims: RefCell::default(),
+            homes: RefCell::default(),
         }
     }
 
@@ -122,7 +133,7 @@ impl<'a> Race<'a> {
         let newcomer = async {
             sleep_until(times[3]).await;
             for ask in &newcomers {
-                if this.ask(3, ask).await?.is_some_and(is_yes) {
+                if this.ask(3, ask).await? {
                     break;
                 }
             }
@@ -177,9 +188,9 @@ impl<'a> Race<'a> {
             Swap => (self.log.claim(holder.mode, lease), Action::SwapToken(holder.token)),
             Restore => (self.log.claim(mode, lease), Action::Restore(start.fence + 5)),
             RestoreOwn => (holder, Action::Restore(start.fence)),
-            Inspect => return Ask::Inspect,
-            Revoke => return Ask::Force(Force::Revoke),
-            Delete => return Ask::Force(Force::Delete),
+            Inspect => return Ask::Oversee(None),
+            Revoke => return Ask::Oversee(Some(Force::Revoke)),
+            Delete => return Ask::Oversee(Some(Force::Delete)),
         };
         Ask::Act(Operation::new(claim, action))
     }
@@ -187,7 +198,7 @@ impl<'a> Race<'a> {
     /// Once the brief leases have ended, each token in turn learns where it stands.
     async fn look_at_what_is_left(&mut self) -> Verdict {
         if self.scene.capabilities.has(Capability::Inspect) {
-            self.ask(0, &Ask::Inspect).await?;
+            self.ask(0, &Ask::Oversee(None)).await?;
         }
         self.log.outlast_leases_up_to(self.brief()).await;
         let mode = self.mode();
@@ -211,17 +222,31 @@ impl<'a> Race<'a> {
 /// Calls.
 impl Race<'_> {
     async fn act(&self, claim: &Claim, action: Action) -> Verdict<Outcome> {
-        let outcome = self.log.act(&self.clients[0], claim, action).await?;
+        self.act_through(0, claim, action).await
+    }
+
+    async fn act_through(&self, client: usize, claim: &Claim, action: Action) -> Verdict<Outcome> {
+        let outcome = self.log.act(self.home(client, claim, action), claim, action).await?;
         self.note(claim, action, outcome);
         Ok(outcome)
     }
 
-    async fn ask(&self, client: usize, ask: &Ask) -> Verdict<Option<Outcome>> {
-        let outcome = self.log.ask(&self.clients[client], ask).await?;
-        if let (Ask::Act(operation), Some(outcome)) = (ask, outcome) {
-            self.note(&operation.claim, operation.action, outcome);
+    /// Returns whether the call lets a token hold, or finds that it did.
+    async fn ask(&self, client: usize, ask: &Ask) -> Verdict<bool> {
+        match ask {
+            Ask::Act(it) => Ok(self.act_through(client, &it.claim, it.action).await?.is_yes()),
+            Ask::Oversee(force) => {
+                self.log.oversee(&self.clients[client], *force).await.map(|()| false)
+            }
         }
-        Ok(outcome)
+    }
+
+    fn home(&self, client: usize, claim: &Claim, action: Action) -> &Client<'_> {
+        let mut homes = self.homes.borrow_mut();
+        if action == WAIT {
+            homes.entry(claim.token).or_insert(client);
+        }
+        &self.clients[*homes.get(&claim.token).unwrap_or(&client)]
     }
 
     /// Sends those of `asks` that `Locks` could put into one batch: operations, one for each token.
@@ -252,7 +277,7 @@ impl Race<'_> {
         if lets_go || !outcome.is_no() {
             let mut claims = self.claims.borrow_mut();
             claims.retain(|(other, _)| other.token != claim.token);
-            claims.extend((!lets_go).then(|| (claim.clone(), !is_yes(outcome))));
+            claims.extend((!lets_go).then(|| (claim.clone(), !outcome.is_yes())));
         }
     }
 }

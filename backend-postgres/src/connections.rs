@@ -1,0 +1,62 @@
+//! The store's few connections.
+
+use parking_lot::Mutex;
+use sqlx::postgres::{PgConnectOptions, PgRow};
+use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, raw_sql};
+use tenure_core::{Error, Result};
+
+use crate::schema;
+
+/// As many as the backend has exchanges at once.
+const MOST_IDLE: usize = 2;
+
+/// Unlike a pool, this spends no round trip on checking a connection, and closes one whose call is dropped.
+pub(crate) struct Connections {
+    pub(crate) options: PgConnectOptions,
+    idle: Mutex<Vec<PgConnection>>,
+}
+
+impl Connections {
+    pub(crate) fn new(options: PgConnectOptions) -> Self {
+        // The statements hold tokens, and PgBouncer refuses a client that sets the digits.
+        let options = options.disable_statement_logging().extra_float_digits(None);
+        Self { options, idle: Mutex::default() }
+    }
+
+    /// Runs `sql` as one message and one transaction, with nothing prepared, so that it passes any pooler.
+    pub(crate) async fn query(&self, sql: String) -> Result<Vec<PgRow>> {
+        let idle = self.idle.lock().pop();
+        let mut connection = match idle {
+            Some(connection) => connection,
+            None => self.connect().await.map_err(|error| self.locate(error).without_effect())?,
+        };
+        let rows = raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await;
+        let mut idle = self.idle.lock();
+        match rows {
+            Ok(_) if idle.len() < MOST_IDLE => idle.push(connection),
+            Ok(_) => {}
+            // The server may have restarted or become a standby, and then the others are no better.
+            Err(_) => idle.clear(),
+        }
+        rows.map_err(|error| self.locate(Error::unavailable(error)))
+    }
+
+    async fn connect(&self) -> Result<PgConnection> {
+        let mut connection = self.options.connect().await.map_err(Error::unavailable)?;
+        schema::prepare(&mut connection).await?;
+        Ok(connection)
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        error.context(format_args!("PostgreSQL at {}", self.address()))
+    }
+
+    pub(crate) fn address(&self) -> String {
+        let socket = self.options.get_socket().map(|path| path.display().to_string());
+        format!(
+            "{}:{}",
+            socket.as_deref().unwrap_or(self.options.get_host()),
+            self.options.get_port()
+        )
+    }
+}
