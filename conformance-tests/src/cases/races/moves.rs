@@ -75,7 +75,7 @@ impl Move {
             matches!(
                 (first, second),
                 (AcquireAgain | EnqueueAgain | RestoreOwn, Release | HoldOn | Repeat)
-                    | (EnqueueAgain, AcquireAgain | RestoreOwn)
+                    | (EnqueueAgain, AcquireAgain | RestoreOwn | Extend | Swap)
                     | (AskAgain, Leave | LeaveByHoldOn)
             )
         };
