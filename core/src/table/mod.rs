@@ -19,6 +19,8 @@ mod release;
 mod schedule;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod tests;
 mod tries;
 
 use std::collections::BTreeSet;
