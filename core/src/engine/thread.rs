@@ -47,7 +47,47 @@ pub(super) fn delay_exit(delays: &mut bool, wanted: bool) {
 /// Runs after `main` has returned and its runtime has dropped every task, and so every guard.
 extern "C" fn wait_at_exit() {
     let began = Instant::now();
-    while EXIT_DELAYS.load(Ordering::SeqCst) > 0 && began.elapsed() < EXIT_LIMIT {
+    while exit_waits_after(began.elapsed()) {
         thread::sleep(Duration::from_micros(200));
+    }
+}
+
+fn exit_waits_after(waited: Duration) -> bool {
+    EXIT_DELAYS.load(Ordering::SeqCst) > 0 && waited < EXIT_LIMIT
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::{Claim, async_trait};
+    use crate::{DistributedLock, Locks};
+
+    struct Remote;
+
+    #[async_trait]
+    impl DistributedLock for Remote {
+        async fn try_acquire(&self, _: &Claim) -> Result<Option<i64>> {
+            Ok(Some(1))
+        }
+
+        async fn extend(&self, _: &Claim) -> Result<bool> {
+            Ok(true)
+        }
+
+        async fn release(&self, _: &Claim) -> Result<bool> {
+            Ok(true)
+        }
+    }
+
+    /// The count is the process's, so no other test here may have an engine on the real clock.
+    #[tokio::test]
+    async fn an_exit_waits_only_for_a_pending_release_and_only_up_to_its_limit() {
+        let locks = Locks::new(Remote);
+        let guard = locks.lock("a").await.unwrap();
+        assert!(!exit_waits_after(Duration::ZERO));
+        drop(guard);
+        assert!(exit_waits_after(Duration::ZERO) && !exit_waits_after(EXIT_LIMIT));
+        locks.close().await.unwrap();
+        assert!(!exit_waits_after(Duration::ZERO));
     }
 }
