@@ -5,6 +5,7 @@
 #[macro_use]
 mod fixtures;
 
+mod backend_calls;
 mod blocking;
 mod causes;
 mod close;
