@@ -7,6 +7,7 @@ use futures_util::future::poll_immediate;
 use tokio::time::{Instant, timeout};
 
 use crate::backend::{Capabilities, Capability};
+use crate::engine::thread;
 use crate::{Error, Result};
 
 /// Tells the time. Instants from different clocks must not be mixed.
@@ -26,6 +27,8 @@ impl Clock {
 
     pub(crate) fn now(self) -> Instant {
         match self {
+            // Once a test has paused any of tokio's clocks, reading one panics on such a thread.
+            Self::Tokio if thread::is_ending() => std::time::Instant::now().into(),
             Self::Tokio => Instant::now(),
             Self::Real => real_now().into(),
         }

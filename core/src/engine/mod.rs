@@ -98,7 +98,7 @@ impl Engine {
     /// Changes the state, and then does whatever that calls for.
     pub(crate) fn update<T>(self: &Arc<Self>, step: impl FnOnce(&mut State, Instant) -> T) -> T {
         // The clock is read under the mutex, so that the table's time never goes back.
-        let (mut guard, now) = (self.state.lock(), self.now());
+        let (mut guard, now) = (self.state.lock(), self.clock.now());
         let output = step(&mut guard, now);
         self.follow_up(guard, now);
         output
@@ -174,14 +174,6 @@ impl Engine {
         self.update(|state, now| state.table.let_go_of_all(route, now));
         let message = "the backend did not confirm every release; those locks end with their lease";
         if self.flush(None).await { Ok(()) } else { Err(Error::unavailable(message)) }
-    }
-
-    /// Once a test has paused any of tokio's clocks, reading one panics on a thread that is ending.
-    fn now(&self) -> Instant {
-        if self.clock == Clock::Tokio && thread::is_ending() {
-            return std::time::Instant::now().into();
-        }
-        self.clock.now()
     }
 
     fn direct_here(&self) -> Option<&Arc<Driver>> {
