@@ -4,9 +4,11 @@
 //! ```sh
 //! cargo run --example cron
 //! cargo run --example cron --features redis-rs -- redis://127.0.0.1/
+//! cargo run --example cron --features postgres -- postgres://localhost/scratch
+//! cargo run --example cron --features sqlite -- sqlite:///tmp/locks.db
 //! ```
 //!
-//! Run it on Redis twice within a minute, and the second time all four skip.
+//! Run it on any of those twice within a minute, and the second time all four skip.
 
 use std::time::Duration;
 

@@ -4,6 +4,8 @@
 //! ```sh
 //! cargo run --example leader
 //! cargo run --example leader --features redis-rs -- redis://127.0.0.1/
+//! cargo run --example leader --features postgres -- postgres://localhost/scratch
+//! cargo run --example leader --features sqlite -- sqlite:///tmp/locks.db
 //! ```
 
 use std::collections::HashMap;

@@ -2,8 +2,8 @@
 //! also when the client hangs up. Busy is 409 and down is 503.
 //!
 //! ```sh
-//! cargo run --example web -- postgres://localhost/scratch
-//! cargo run --example web --features redis-rs -- postgres://localhost/scratch redis://127.0.0.1/
+//! cargo run --example web --features postgres -- postgres://localhost/scratch
+//! cargo run --example web --features postgres,redis-rs -- postgres://localhost/scratch redis://127.0.0.1/
 //! curl -i 127.0.0.1:3000/transfers --json '{"from": 1, "to": 2, "amount": 5}'
 //! ```
 
@@ -12,20 +12,20 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Json, Router, routing::post};
-use sqlx::{PgConnection, PgPool};
+use sqlx::{PgPool, Postgres, Transaction};
 use tenure::{ErrorKind, Locks, Scope};
 
 pub(crate) const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS example_accounts
-        (id INT PRIMARY KEY, balance BIGINT NOT NULL, fence BIGINT NOT NULL DEFAULT 0);
+    CREATE TABLE IF NOT EXISTS example_accounts (id INT PRIMARY KEY, balance BIGINT NOT NULL);
     INSERT INTO example_accounts VALUES (1, 10000), (2, 10000) ON CONFLICT DO NOTHING";
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut args = std::env::args().skip(1);
-    let pool = PgPool::connect(&args.next().ok_or("usage: web POSTGRES_URL [LOCKS_URL]")?).await?;
+    let database = args.next().ok_or("usage: web POSTGRES_URL [LOCKS_URL]")?;
+    let pool = PgPool::connect(&database).await?;
     sqlx::raw_sql(SCHEMA).execute(&pool).await?;
-    let locks = tenure::connect(args.next().unwrap_or("memory://".into())).await?;
+    let locks = tenure::connect(args.next().unwrap_or(database)).await?;
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
     println!("listening on {}", listener.local_addr()?);
@@ -62,26 +62,25 @@ async fn transfer(
     transfer.await.map_or_else(|Refusal(status)| status, |()| StatusCode::NO_CONTENT)
 }
 
-async fn add(scope: &Scope, tx: &mut PgConnection, id: i32, change: i64) -> Result<(), Refusal> {
+async fn add(
+    scope: &Scope,
+    tx: &mut Transaction<'_, Postgres>,
+    id: i32,
+    change: i64,
+) -> Result<(), Refusal> {
     // A scope is re-entrant, so this is the lease that `lock_all` took.
     let lease = scope.lock(account(id)).await?;
-    let (balance, last_fence): (i64, i64) =
-        sqlx::query_as("SELECT balance, fence FROM example_accounts WHERE id = $1")
-            .bind(id)
-            .fetch_one(&mut *tx)
-            .await?;
+    // A process can be paused past its lease. After this, it cannot commit over a later holder's work.
+    tenure::postgres::fence(tx, &lease).await?;
+
+    let read = sqlx::query_scalar("SELECT balance FROM example_accounts WHERE id = $1").bind(id);
+    let balance: i64 = read.fetch_one(&mut **tx).await?;
     if balance + change < 0 {
         return Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY));
     }
-    // A process can be paused past its lease. So refuse the write if a later holder has written
-    // the row, or if an earlier one has since it was read.
-    let update = "UPDATE example_accounts SET balance = $1, fence = $2
-                  WHERE id = $3 AND fence <= $2 AND fence = $4";
-    let update = sqlx::query(update).bind(balance + change).bind(lease.fence()).bind(id);
-    match update.bind(last_fence).execute(tx).await?.rows_affected() {
-        0 => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE)),
-        _ => Ok(()),
-    }
+    let update = sqlx::query("UPDATE example_accounts SET balance = $1 WHERE id = $2");
+    update.bind(balance + change).bind(id).execute(&mut **tx).await?;
+    Ok(())
 }
 
 fn account(id: i32) -> String {

@@ -4,27 +4,32 @@ use parking_lot::Mutex;
 use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, raw_sql};
 use tenure_core::{Error, Result};
+use tokio::sync::Semaphore;
 
 use crate::schema;
 
 /// As many as the backend has exchanges at once.
 const MOST_IDLE: usize = 2;
+/// One more, so that listing locks delays no renewal.
+const MOST_AT_ONCE: usize = 3;
 
 /// Unlike a pool, this spends no round trip on checking a connection, and closes one whose call is dropped.
 pub(crate) struct Connections {
     pub(crate) options: PgConnectOptions,
     idle: Mutex<Vec<PgConnection>>,
+    turns: Semaphore,
 }
 
 impl Connections {
     pub(crate) fn new(options: PgConnectOptions) -> Self {
         // The statements hold tokens, and PgBouncer refuses a client that sets the digits.
         let options = options.disable_statement_logging().extra_float_digits(None);
-        Self { options, idle: Mutex::default() }
+        Self { options, idle: Mutex::default(), turns: Semaphore::new(MOST_AT_ONCE) }
     }
 
     /// Runs `sql` as one message and one transaction, with nothing prepared, so that it passes any pooler.
     pub(crate) async fn query(&self, sql: String) -> Result<Vec<PgRow>> {
+        let _turn = self.turns.acquire().await;
         let idle = self.idle.lock().pop();
         let mut connection = match idle {
             Some(connection) => connection,

@@ -3,9 +3,9 @@
 use sqlx::{AssertSqlSafe, Postgres, Transaction, raw_sql};
 use tenure_core::{Error, ErrorKind, Lease, Mode, Result};
 
-use crate::schema::{INSUFFICIENT_PRIVILEGE, ONE_AT_A_TIME, has_code};
+use crate::schema::{FENCES, INSUFFICIENT_PRIVILEGE, create_if_missing, has_code};
 
-const TABLE: &str = include_str!("fences.sql");
+const IDLE_LIMIT: &str = "idle_in_transaction_session_timeout";
 /// An SQLSTATE that PostgreSQL does not use.
 const OVERTAKEN: &str = "TN001";
 
@@ -14,7 +14,8 @@ const OVERTAKEN: &str = "TN001";
 ///
 /// Once a later holder has called this, an earlier one cannot commit. An earlier one that got here first makes
 /// the later one wait until it has committed or rolled back. So that this ends, PostgreSQL closes its session if
-/// the transaction is idle for as long as the lock's lease.
+/// the transaction is idle for as long as the lock's lease. A statement that goes on, such as a `COPY` that waits
+/// for its data, is ended only by your own `statement_timeout`.
 ///
 /// It keeps a row for each name in the table `tenure_fences`, which it creates if need be.
 ///
@@ -47,17 +48,18 @@ pub async fn fence(transaction: &mut Transaction<'_, Postgres>, lease: &Lease) -
     }
     lease.check()?;
     let (name, fence) = (hex::encode(lease.name()), lease.fence());
-    let idle_limit = lease.duration().as_millis().min(i32::MAX as u128);
+    let create = create_if_missing("tenure_fences", FENCES);
+    let limit = lease.duration().as_millis().min(i32::MAX as u128);
     // A client that stops while the server is sending to it is not idle, so TCP is given the same limit.
     let statement = format!(
         "DO $$ BEGIN
-            PERFORM set_config(setting, '{idle_limit}', true)
-                FROM unnest('{{idle_in_transaction_session_timeout,tcp_user_timeout}}'::text[]) AS setting
-                WHERE date_part('epoch', current_setting(setting)::interval) * 1000 NOT BETWEEN 1 AND {idle_limit};
-            IF to_regclass('tenure_fences') IS NULL THEN
-                PERFORM {ONE_AT_A_TIME};
-                {TABLE}
+            IF date_part('epoch', current_setting('{IDLE_LIMIT}')::interval) * 1000 NOT BETWEEN 1 AND {limit} THEN
+                PERFORM set_config('{IDLE_LIMIT}', '{limit}', true);
             END IF;
+            IF current_setting('tcp_user_timeout')::bigint NOT BETWEEN 1 AND {limit} THEN
+                PERFORM set_config('tcp_user_timeout', '{limit}', true);
+            END IF;
+            {create}
             INSERT INTO tenure_fences AS f VALUES (decode('{name}', 'hex'), {fence})
                 ON CONFLICT (name) DO UPDATE SET fence = excluded.fence WHERE f.fence <= excluded.fence;
             IF NOT FOUND THEN
@@ -70,7 +72,8 @@ pub async fn fence(transaction: &mut Transaction<'_, Postgres>, lease: &Lease) -
         failed(if has_code(&error, OVERTAKEN) {
             Error::new(ErrorKind::Lost, "a later holder has committed")
         } else if has_code(&error, INSUFFICIENT_PRIVILEGE) {
-            let sql = format!("{TABLE}GRANT SELECT, INSERT, UPDATE ON tenure_fences TO your_role;");
+            let sql =
+                format!("{FENCES}GRANT SELECT, INSERT, UPDATE ON tenure_fences TO your_role;");
             Error::new(
                 ErrorKind::Unsupported,
                 format!("{error}. Have the owner run this:\n\n{sql}"),

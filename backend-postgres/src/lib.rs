@@ -7,7 +7,10 @@ mod connections;
 mod fence;
 mod schema;
 mod store;
+mod survey;
+mod wakes;
 
 pub use self::fence::fence;
 pub use self::schema::SCHEMA;
 pub use self::store::PostgresStore;
+pub use self::survey::ServerReport;

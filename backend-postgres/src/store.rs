@@ -4,17 +4,15 @@ use std::fmt::{Display, Write as _};
 use std::str::FromStr;
 use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions, PgRow};
+use sqlx::error::BoxDynError;
+use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{PgPool, Row};
 use tenure_core::{Error, ErrorKind, Result};
-use tenure_store::{Answer, ClientId, Record, Reply, Request, Store, Wakes, Write, async_trait};
-use tokio::time::timeout;
+use tenure_store::{Answer, Record, Reply, Request, Store, Wakes, Write, async_trait};
 
 use crate::connections::Connections;
-
-/// How long a listening connection is left silent before it is tested, and how long that may take.
-const PROBE_INTERVAL: Duration = Duration::from_secs(30);
-const PROBE_LIMIT: Duration = Duration::from_secs(2);
+use crate::schema::READ_COMMITTED;
+use crate::wakes::{self, channel};
 
 /// The table `tenure_locks` of a PostgreSQL database, for a [`StoreBackend`](tenure_store::StoreBackend).
 ///
@@ -30,7 +28,7 @@ const PROBE_LIMIT: Duration = Duration::from_secs(2);
 /// ```
 #[derive(derive_more::Debug)]
 #[debug("PostgresStore({})", _0.address())]
-pub struct PostgresStore(Connections);
+pub struct PostgresStore(pub(crate) Connections);
 
 impl PostgresStore {
     /// It connects when it is first used.
@@ -55,8 +53,12 @@ impl FromStr for PostgresStore {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self> {
-        let invalid = |error| Error::new(ErrorKind::InvalidInput, format!("bad URL: {error}"));
-        url.parse().map(Self::new).map_err(invalid)
+        let invalid = |why: String| Error::new(ErrorKind::InvalidInput, format!("bad URL: {why}"));
+        // sqlx logs the value of an option that it does not know.
+        if url.contains("sslpassword=") {
+            return Err(invalid("sslpassword is not supported".into()));
+        }
+        url.parse().map(Self::new).map_err(|error| invalid(error.to_string()))
     }
 }
 
@@ -70,6 +72,7 @@ impl Store for PostgresStore {
         let channels =
             |write: &Write| Vec::from_iter(write.wake.iter().copied().map(channel)).join(" ");
         let arguments = [
+            writes().flatten().next().map_or(0, |write| write.client).to_string(),
             array(requests.iter().map(|request| Some(bytes(request.key.as_bytes())))),
             numbers(|write| write.expected),
             numbers(|write| Some(write.version)),
@@ -77,10 +80,13 @@ impl Store for PostgresStore {
             numbers(|write| Some(write.window.start.as_micros() as i64)),
             numbers(|write| Some(write.window.end.as_micros() as i64)),
             numbers(|write| Some(write.expires.as_micros() as i64)),
+            numbers(|write| Some(write.reserve?.as_micros() as i64)),
             array(writes().map(|write| write.filter(|it| !it.wake.is_empty()).map(channels))),
         ];
-        let rows =
-            self.0.query(format!("SELECT * FROM tenure_exchange({})", arguments.join(","))).await?;
+        // At a stricter level, one write that loses would fail all the others.
+        let call =
+            format!("{READ_COMMITTED}; SELECT * FROM tenure_exchange({})", arguments.join(","));
+        let rows = self.0.query(call).await?;
         reply(&rows).map_err(Error::unavailable)
     }
 
@@ -100,47 +106,12 @@ impl Store for PostgresStore {
         self.names(format!("{range} ORDER BY name"), limit).await
     }
 
-    /// A pooler in transaction mode accepts `LISTEN` and delivers nothing, so it sends itself a probe first.
     async fn listen(&self, wakes: &Wakes) -> Result<()> {
-        let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
-        let pool = pool.connect_lazy_with(self.0.options.clone());
-        let mut listener = PgListener::connect_with(&pool).await.map_err(Error::unavailable)?;
-        listener.eager_reconnect(false);
-        let channel = channel(wakes.client());
-        listener.listen(&channel).await.map_err(Error::unavailable)?;
-
-        let (mut has_heard, mut is_probing) = (false, true);
-        loop {
-            if is_probing {
-                let probe = timeout(PROBE_LIMIT, self.0.query(format!("NOTIFY {channel}")));
-                probe.await.map_err(Error::unavailable)??;
-            }
-            match timeout(
-                if is_probing { PROBE_LIMIT } else { PROBE_INTERVAL },
-                listener.try_recv(),
-            )
-            .await
-            {
-                Ok(Ok(Some(notification))) => {
-                    (has_heard, is_probing) = (true, false);
-                    match key(notification.payload()).filter(|key| !key.is_empty()) {
-                        Some(key) => wakes.wake(&key),
-                        None => wakes.ready(),
-                    }
-                }
-                Err(_) if !is_probing => is_probing = true,
-                Err(_) if !has_heard => return Ok(()),
-                _ => return Err(Error::unavailable("the listening connection is lost")),
-            }
-        }
+        wakes::pass_on(&self.0, wakes).await
     }
 }
 
-fn channel(client: ClientId) -> String {
-    format!("tenure_{client:x}")
-}
-
-fn key(digits: &str) -> Option<String> {
+pub(crate) fn key(digits: &str) -> Option<String> {
     String::from_utf8(hex::decode(digits).ok()?).ok()
 }
 
@@ -156,18 +127,21 @@ fn array(elements: impl Iterator<Item = Option<impl Display>>) -> String {
     format!("{}}}$$", text.trim_end_matches(','))
 }
 
-fn reply(rows: &[PgRow]) -> Result<Reply, sqlx::error::BoxDynError> {
-    let time = |row: &PgRow| row.try_get(2).map(|micros: i64| Duration::from_micros(micros as u64));
-    let answer = |row: &PgRow| -> Result<_, sqlx::error::BoxDynError> {
-        Ok(match (row.try_get(0)?, row.try_get(1)?) {
-            (true, Some(version)) => Answer::Written(version),
-            (false, Some(version)) => {
-                let data = hex::decode(row.try_get::<&str, _>(3)?)?;
-                Answer::Found(Some(Record { version, written: time(row)?, data }))
-            }
-            (_, None) => Answer::Found(None),
-        })
+fn reply(rows: &[PgRow]) -> Result<Reply, BoxDynError> {
+    let time = |micros: i64| Duration::from_micros(micros as u64);
+    let answer = |row: &PgRow| -> Result<_, BoxDynError> {
+        let Some(version) = row.try_get(0)? else { return Ok(Answer::Found(None)) };
+        let Some(written) = row.try_get::<Option<_>, _>(1)?.map(time) else {
+            return Ok(Answer::Written(version));
+        };
+        let (expires, data) = (time(row.try_get(2)?), hex::decode(row.try_get::<&str, _>(3)?)?);
+        let client = row.try_get::<Option<i64>, _>(4)?.map(|client| client as u64);
+        let reserved = client.zip(row.try_get::<Option<_>, _>(5)?.map(time));
+        Ok(Answer::Found(Some(Record { version, written, expires, data, reserved })))
     };
     let (first, rest) = rows.split_first().ok_or("tenure_exchange gave no rows")?;
-    Ok(Reply { time: time(first)?, answers: rest.iter().map(answer).collect::<Result<_, _>>()? })
+    Ok(Reply {
+        time: time(first.try_get(1)?),
+        answers: rest.iter().map(answer).collect::<Result<_, _>>()?,
+    })
 }

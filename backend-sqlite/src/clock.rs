@@ -28,3 +28,11 @@ pub(crate) fn boot_id() -> io::Result<Vec<u8>> {
         _ => std::fs::read("/proc/sys/kernel/random/boot_id"),
     }
 }
+
+/// Whether [`since_boot`] has an offset here that other processes lack, as in a restored container.
+pub(crate) fn is_shifted() -> bool {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    offsets.lines().any(|line| {
+        line.starts_with("boottime") && line.split_whitespace().skip(1).any(|it| it != "0")
+    })
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, TransactionBehavior, params};
 use tenure_core::{Error, ErrorKind, Result};
-use tenure_store::{Answer, Record, Reply, Request, Write};
+use tenure_store::{Record, Reply, Request};
 
 use crate::clock;
 
@@ -16,7 +16,7 @@ const FORMAT: i64 = 1;
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS tenure_locks (
         name BLOB PRIMARY KEY, version INTEGER NOT NULL, written INTEGER NOT NULL, expires INTEGER NOT NULL,
-        data BLOB NOT NULL
+        data BLOB NOT NULL, reserved_by INTEGER NOT NULL, reserved_until INTEGER NOT NULL
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS tenure_state (
         format INTEGER NOT NULL, boot_id BLOB NOT NULL, origin INTEGER NOT NULL, highest_deleted INTEGER NOT NULL
@@ -39,6 +39,15 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) fn open(path: &Path) -> Result<Self> {
+        if path.parent().is_some_and(is_on_a_network) {
+            let message = "it is on a network file system, where SQLite's locks do not exclude other machines";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        if clock::is_shifted() {
+            let message =
+                "this process is in a time namespace, so its clock differs from the machine's";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         let boot_id = clock::boot_id()
             .map_err(|error| Error::unavailable(error).context("reading the boot's id"))?;
         let mut connection = Connection::open(path).map_err(Error::unavailable)?;
@@ -67,19 +76,13 @@ impl Database {
         let before: i64 = transaction.prepare_cached(sql)?.query_row([], |row| row.get(0))?;
         let (time, mut highest_deleted) = (duration(self.origin + clock::since_boot()), before);
         let mut answers = Vec::with_capacity(requests.len());
-        for Request { key, write, .. } in requests {
-            let record = read(&transaction, key)?;
-            answers.push(match write {
-                Some(write) if write.wins(record.as_ref().map(|it| it.version), time) => {
-                    let version = record.map_or(write.version.max(before + 1), |_| write.version);
-                    if write.data.is_none() {
-                        highest_deleted = highest_deleted.max(version);
-                    }
-                    apply(&transaction, key, write, version, time)?;
-                    Answer::Written(version)
-                }
-                _ => Answer::Found(record),
-            });
+        for request in requests {
+            let found = read(&transaction, &request.key)?;
+            let mut record = found.clone();
+            answers.push(request.apply(&mut record, time, &mut highest_deleted));
+            if record != found {
+                write(&transaction, &request.key, record)?;
+            }
         }
         if highest_deleted > before {
             transaction
@@ -122,10 +125,10 @@ impl Database {
 /// Returns the format and the origin of time.
 fn prepare(connection: &mut Connection, boot_id: &[u8]) -> rusqlite::Result<(i64, i64)> {
     connection.busy_handler(Some(pause))?;
-    // A power cut may lose the last commits, but it ends their holders too. Changing the mode does not call the handler.
+    // Changing the mode does not call the handler.
     let mut tries = 0..;
     while let Err(error) =
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
     {
         if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy)
             || !tries.next().is_some_and(pause)
@@ -151,38 +154,47 @@ fn pause(tries: i32) -> bool {
 }
 
 fn read(connection: &Connection, key: &str) -> rusqlite::Result<Option<Record>> {
-    let mut statement = connection
-        .prepare_cached("SELECT version, written, data FROM tenure_locks WHERE name = ?")?;
     let record = |row: &rusqlite::Row<'_>| {
-        Ok(Record { version: row.get(0)?, written: duration(row.get(1)?), data: row.get(2)? })
+        let time = |column| row.get(column).map(duration);
+        let reserved =
+            Some((row.get::<_, i64>(5)? as u64, time(6)?)).filter(|(_, until)| !until.is_zero());
+        Ok(Record {
+            version: row.get(1)?,
+            written: time(2)?,
+            expires: time(3)?,
+            data: row.get(4)?,
+            reserved,
+        })
     };
+    let mut statement = connection.prepare_cached("SELECT * FROM tenure_locks WHERE name = ?")?;
     statement.query_row([key.as_bytes()], record).optional()
 }
 
-fn apply(
-    connection: &Connection,
-    key: &str,
-    write: &Write,
-    version: i64,
-    time: Duration,
-) -> rusqlite::Result<usize> {
-    let Some(data) = &write.data else {
+fn write(connection: &Connection, key: &str, record: Option<Record>) -> rusqlite::Result<usize> {
+    let Some(Record { version, written, expires, data, reserved }) = record else {
         return connection
             .prepare_cached("DELETE FROM tenure_locks WHERE name = ?")?
             .execute([key.as_bytes()]);
     };
-    let row = params![
-        key.as_bytes(),
-        version,
-        time.as_micros() as i64,
-        write.expires.as_micros() as i64,
-        data
-    ];
-    connection.prepare_cached("REPLACE INTO tenure_locks VALUES (?, ?, ?, ?, ?)")?.execute(row)
+    let (client, until) = reserved.unwrap_or_default();
+    let [written, expires, until] = [written, expires, until].map(|time| time.as_micros() as i64);
+    let row = params![key.as_bytes(), version, written, expires, data, client as i64, until];
+    connection
+        .prepare_cached("REPLACE INTO tenure_locks VALUES (?, ?, ?, ?, ?, ?, ?)")?
+        .execute(row)
 }
 
 fn duration(micros: i64) -> Duration {
     Duration::from_micros(micros as u64)
+}
+
+fn is_on_a_network(directory: &Path) -> bool {
+    /// As Linux numbers NFS, SMB, CIFS, SMB2 and Ceph.
+    const KINDS: [u32; 5] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400];
+    cfg_select! {
+        target_os = "linux" => rustix::fs::statfs(directory).is_ok_and(|it| KINDS.contains(&(it.f_type as u32))),
+        _ => false,
+    }
 }
 
 fn file_id(path: &Path) -> Option<(u64, u64)> {

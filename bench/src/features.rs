@@ -11,6 +11,7 @@ use crate::contenders::{Client, Feature, MIN_HOLD, Tenure};
 use crate::load::Shape;
 use crate::measure::{Meter, numbered, repeat, unique_name};
 use crate::rounds::Rounds;
+use crate::sql::Stores;
 use crate::table::Table;
 
 const FEATURES: [Feature; 7] = [
@@ -31,25 +32,20 @@ enum Face {
 
 pub(crate) fn run(rounds: &Rounds, runtime: &Runtime, server: &RedisServer) -> Result<()> {
     println!("One caller acquires and releases fresh names. {}\n", rounds.describe());
+    let stores = Stores::start()?;
+    let [postgres, sqlite] = stores.urls();
     let urls = [
         "memory://".to_owned(),
         Client::RedisRs.url(&server.url()),
         Client::Fred.url(&server.url()),
+        postgres,
+        sqlite,
     ];
     let entrants: Vec<_> =
         urls.iter().flat_map(|url| [(url, Face::Async), (url, Face::Blocking)]).collect();
-    let mut table = Table::new(
-        "Features: µs a cycle",
-        [
-            "cycle",
-            "memory",
-            "memory, blocking",
-            "redis-rs",
-            "redis-rs, blocking",
-            "fred",
-            "fred, blocking",
-        ],
-    );
+    let backends = ["memory", "redis-rs", "fred", "PostgreSQL", "SQLite"];
+    let columns = backends.into_iter().flat_map(|backend| [backend, "blocking"]);
+    let mut table = Table::new("Features: µs a cycle", ["cycle"].into_iter().chain(columns));
     let meter = Meter { runtime, servers: &[], duration: rounds.duration };
     for feature in FEATURES {
         let times = rounds.interleave(&entrants, |&(url, face)| {

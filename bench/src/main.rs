@@ -10,6 +10,7 @@ mod load;
 mod measure;
 mod rounds;
 mod scale;
+mod sql;
 mod table;
 mod topologies;
 
@@ -35,6 +36,8 @@ enum Command {
     Features(Rounds),
     /// Many locks, waiters, readers and names, at three sizes each.
     Scale(scale::Args),
+    /// On PostgreSQL, beside advisory locks and a plain table, and on SQLite.
+    Sql(sql::Args),
     /// Replicas, Sentinel, Cluster, TLS and a quorum, against one server.
     Topologies(topologies::Args),
 }
@@ -45,16 +48,20 @@ fn main() -> anyhow::Result<()> {
         eprintln!("This is a debug build, so its figures mean nothing. Use `cargo run --release`.");
     }
     let runtime = Runtime::new()?;
-    let server = RedisServer::start();
-    println!(
-        "Redis {} on loopback. {} cores, shared by the clients and the servers.\n",
-        server.info::<String>("redis_version"),
-        std::thread::available_parallelism()?,
-    );
+    let cores = std::thread::available_parallelism()?;
+    let redis = || {
+        let server = RedisServer::start();
+        let version = server.info::<String>("redis_version");
+        println!(
+            "Redis {version} on loopback. {cores} cores, shared by the clients and the servers.\n"
+        );
+        server
+    };
     match cli.command {
-        None => compare::run(&cli.compare, &runtime, &server),
-        Some(Command::Features(rounds)) => features::run(&rounds, &runtime, &server),
-        Some(Command::Scale(args)) => scale::run(&args, &runtime, &server),
-        Some(Command::Topologies(args)) => topologies::run(&args, &runtime, &server),
+        None => compare::run(&cli.compare, &runtime, &redis()),
+        Some(Command::Features(rounds)) => features::run(&rounds, &runtime, &redis()),
+        Some(Command::Scale(args)) => scale::run(&args, &runtime, &redis()),
+        Some(Command::Sql(args)) => sql::run(&args, &runtime),
+        Some(Command::Topologies(args)) => topologies::run(&args, &runtime, &redis()),
     }
 }

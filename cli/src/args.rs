@@ -33,7 +33,7 @@ Examples:
 #[derive(Parser)]
 #[command(name = "tenure", version, after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// The Redis server, Sentinel group or Cluster that keeps the locks. There is no default
+    /// Where the locks are kept: redis://, postgres:// or sqlite:///path. There is no default
     #[arg(long, global = true, display_order = 100)]
     #[arg(env = "TENURE_URL", hide_env_values = true, value_hint = ValueHint::Url)]
     pub(crate) url: Option<String>,

@@ -17,7 +17,8 @@ pub(crate) async fn connect(url: &str) -> Result<Locks, Failure> {
 
 pub(crate) fn refuse_memory(url: &str) -> Result<(), Failure> {
     if url.trim_start().to_ascii_lowercase().starts_with("memory:") {
-        let message = "memory:// would exclude nobody, as no other process sees it: use Redis";
+        let message =
+            "memory:// would exclude nobody, as no other process sees it: use sqlite:///path";
         return Err(Failure::new(exit::USAGE, message));
     }
     Ok(())

@@ -51,7 +51,8 @@ impl StoreBackend {
     pub fn lazy(store: impl Store) -> Result<Self> {
         let (store, listeners) = (Arc::new(store), Arc::<Listeners>::default());
         let (worker, messages) = unbounded_channel();
-        let wakes = Wakes { client: Token::random().to_bits() as u64, worker: worker.downgrade() };
+        let wakes =
+            Wakes { client: Token::random().to_bits() as u64 >> 1, worker: worker.downgrade() };
         library_runtime()?
             .spawn(Worker::new(store.clone(), listeners.clone(), wakes).run(messages));
         Ok(Self { store, listeners, worker })

@@ -8,10 +8,12 @@ use tenure_core::backend::Token;
 use tenure_core::{Error, ErrorKind, Mode, Result};
 use tenure_rules::{Holder, Standing, Time};
 
-use crate::ClientId;
 use crate::clock::micros;
+use crate::{ClientId, Record};
 
 const FORMAT: u8 = 1;
+/// What fences stay below.
+const LIMIT: u64 = 1 << 53;
 const STANDINGS: [Standing; 3] = [Standing::Holding, Standing::Resting, Standing::Revoked];
 
 /// Times are the store's, in microseconds.
@@ -46,7 +48,7 @@ pub(crate) struct Queue {
     pub(crate) client: ClientId,
     /// Otherwise it polls.
     pub(crate) listens: bool,
-    pub(crate) count: usize,
+    pub(crate) count: u32,
     pub(crate) first_arrival: u64,
     pub(crate) first_limit: u32,
     pub(crate) lapses: u64,
@@ -57,9 +59,11 @@ impl Contents {
         postcard::to_extend(self, vec![FORMAT]).expect("a vector takes any contents")
     }
 
-    pub(crate) fn decode(data: &[u8]) -> Result<Self> {
+    pub(crate) fn decode(record: &Record) -> Result<Self> {
         let contents =
-            data.strip_prefix(&[FORMAT]).and_then(|data| postcard::from_bytes(data).ok());
+            record.data.strip_prefix(&[FORMAT]).and_then(|data| postcard::from_bytes(data).ok());
+        let contents =
+            contents.filter(|it: &Self| it.last_arrival.max(record.version as u64) < LIMIT);
         let message = "its record is not in a format that this release knows, so it is left alone";
         contents.ok_or_else(|| Error::new(ErrorKind::Unsupported, message).without_effect())
     }
@@ -93,5 +97,48 @@ impl StoredHolder {
             client: self.client,
         };
         (Token::from_bits(u128::from_be_bytes(self.token)), holder)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Records that are stored must stay readable, and releases that run side by side must agree.
+    #[test]
+    fn format_1_is_these_bytes() {
+        let holder = [&[7; 16][..], &[2, 1, 3, 0, 100, 50, 2, b'h', b'i']].concat();
+        let data = [&[1, 1][..], &holder, &[1, 4, 1, 5, 6, 1, 120], &[8, 9, 10]].concat();
+        let (written, expires, reserved) = Default::default();
+        let contents = Contents::decode(&Record {
+            version: 77,
+            written,
+            expires,
+            data: data.clone(),
+            reserved,
+        });
+        let contents = contents.unwrap();
+        assert_eq!(contents.encode(), data);
+        assert_eq!(
+            (contents.last_arrival, contents.holders_changed, contents.kept_until),
+            (8, 9, 10)
+        );
+        let queue = Queue {
+            client: 4,
+            listens: true,
+            count: 5,
+            first_arrival: 6,
+            first_limit: 1,
+            lapses: 120,
+        };
+        assert!(contents.queues == [queue]);
+
+        let (token, holder) = contents.holders[0].clone().resolve(77, Time::from_micros(60));
+        assert_eq!(token.to_string(), "07".repeat(16));
+        assert!(holder.standing == Standing::Resting && holder.mode == Mode::Permits(3));
+        assert_eq!(
+            (holder.client, holder.fence, &*holder.label, micros(holder.expires)),
+            (2, 77, "hi", 110)
+        );
     }
 }

@@ -16,8 +16,8 @@ use crate::{ClientId, Record, Write};
 pub(crate) const WINDOW: Duration = Duration::from_secs(3);
 /// Waiters that ask again cause a write only when the record's place for them is this far behind.
 const PLACE_SLACK: Duration = Duration::from_millis(250);
-/// In this last part of each second since the holders changed, a busy queue leaves the record to them.
-const HOLDERS_TURN: Duration = Duration::from_millis(250);
+/// How long a client remembers a write that got no answer, after that write's window.
+const DOUBT_LIMIT: Duration = Duration::from_secs(60);
 const SLOWEST_POLL: Duration = Duration::from_millis(50);
 
 pub(crate) enum Call {
@@ -44,10 +44,11 @@ pub(crate) struct Slot {
     lock: Lock,
     /// The record as it was last seen, but for its holders. At first that is a guess that there is none.
     version: Option<i64>,
-    written: Time,
+    reserved: Option<(ClientId, Time)>,
     contents: Contents,
-    /// Until then, a write that got no answer may still land.
-    pub(crate) doubt_ends: Time,
+    /// The end of the window of a write that got no answer, until a later one has won. It may still land, as
+    /// its commit can be slow.
+    pub(crate) doubt: Option<Time>,
 }
 
 /// What some calls come to, if the record is as it was last seen.
@@ -59,21 +60,30 @@ pub(crate) struct Draft {
     pub(crate) notices: Vec<Notice>,
     /// If there is none, the responses are right once a read has shown the record.
     pub(crate) write: Option<Write>,
-    /// How long that should be put off.
-    pub(crate) delay: Duration,
 }
 
 impl Slot {
     pub(crate) fn new(name: Arc<str>) -> Self {
-        let (version, written, contents, doubt_ends) = Default::default();
-        Self { lock: Lock::new(name), version, written, contents, doubt_ends }
+        let (version, reserved, contents, doubt) = Default::default();
+        Self { lock: Lock::new(name), version, reserved, contents, doubt }
     }
 
     /// Whether the client is likely to come back to it.
     pub(crate) fn is_of_use(&self, client: Client, now: Time) -> bool {
         let mut own = self.lock.holders().values().filter(|it| it.client == client.id);
         own.any(|it| it.standing == Standing::Holding && it.expires > now)
-            || self.lock.end_of_places().unwrap_or_default().max(self.doubt_ends) > now
+            || self.lock.end_of_places().max(self.doubt.map(|end| end + DOUBT_LIMIT)) > Some(now)
+    }
+
+    /// How much longer only another client may write it.
+    pub(crate) fn reserved_for(&self, client: Client, now: Time) -> Duration {
+        let until = self.reserved.filter(|(other, _)| *other != client.id).map(|(_, until)| until);
+        until.unwrap_or_default().saturating_sub(now)
+    }
+
+    /// So that the next write is sent, and finds out.
+    pub(crate) fn forget_reservation(&mut self) {
+        self.reserved = None;
     }
 
     /// Takes in the record, and returns a notice for each of the client's holders that another has forced out.
@@ -87,15 +97,15 @@ impl Slot {
             self.lock.holders().iter().filter(|(_, it)| it.client == client.id && it.expires > now);
         let own: Vec<_> =
             own.map(|(token, _)| *token).filter(|it| self.lock.is_held_by(*it)).collect();
+        self.reserved = record.as_ref().and_then(|it| it.reserved);
         match record {
             Some(record) => {
-                self.adopt(Contents::decode(&record.data)?, Some(record.version), record.written)
+                self.adopt(Contents::decode(&record)?, Some(record.version), record.written)
             }
             None => self.adopt(Contents::default(), None, Time::ZERO),
         }
         // After a write that got no answer, the client may have let go itself.
-        let lost =
-            own.into_iter().filter(|it| !self.lock.is_held_by(*it) && now >= self.doubt_ends);
+        let lost = own.into_iter().filter(|it| !self.lock.is_held_by(*it) && self.doubt.is_none());
         Ok(lost.map(|token| Notice::Revoked { token }).collect())
     }
 
@@ -107,6 +117,7 @@ impl Slot {
     /// Takes in a draft whose write has won.
     pub(crate) fn commit(&mut self, draft: &mut Draft, version: i64, time: Time) {
         self.accept(draft);
+        (self.doubt, self.reserved) = (None, None);
         if draft.contents.holders.iter().any(|it| it.fence.is_none()) {
             draft.responses.pop();
             draft.responses.push(Ok(Response::Outcome(Turn::Granted(version).into())));
@@ -119,7 +130,7 @@ impl Slot {
         self.lock.set_holders(
             contents.holders.drain(..).map(|it| it.resolve(version.unwrap_or(0), written)),
         );
-        (self.contents, self.version, self.written) = (contents, version, written);
+        (self.contents, self.version) = (contents, version);
     }
 
     pub(crate) fn draft<'a>(
@@ -167,7 +178,9 @@ impl Slot {
         let queue_differs = env.last_arrival != last_arrival || !is_current(before, queue);
         contents.queues.extend(queue);
         contents.last_arrival = env.last_arrival;
-        contents.kept_until = contents.kept_until.max(micros(self.doubt_ends));
+        if let Some(end) = self.doubt {
+            contents.kept_until = contents.kept_until.max(micros(end.max(now + HEARTBEAT)));
+        }
         let is_empty = lock.holders().is_empty()
             && contents.queues.is_empty()
             && contents.kept_until <= micros(now);
@@ -175,16 +188,9 @@ impl Slot {
         let must_write = holders_differ
             || queue_differs
             || is_empty && !is_new
-            || lets_go && now < self.doubt_ends;
+            || lets_go && self.doubt.is_some();
 
-        let mut draft = Draft {
-            lock,
-            contents,
-            responses,
-            notices: env.notices,
-            write: None,
-            delay: Duration::ZERO,
-        };
+        let mut draft = Draft { lock, contents, responses, notices: env.notices, write: None };
         if !client.listens {
             draft.have_first_waiter_poll(self.lock.waiters().next().map(|it| it.claim.token), now);
         }
@@ -196,15 +202,16 @@ impl Slot {
                 .iter_mut()
                 .filter(|_| has_new_fence)
                 .for_each(|it| it.fence = None);
-            draft.delay = if holders_differ { Duration::ZERO } else { self.wait_for_holders(now) };
             // A deletion's version is kept low, as every new record must go above it.
             let fence = if is_empty && env.last_fence == last_fence { 0 } else { env.last_fence };
             draft.write = Some(Write {
+                client: client.id,
                 expected: self.version,
                 window: Time::from_micros(micros(now))..ends,
                 version: fence.max(self.version.unwrap_or(0) + 1),
                 data: (!is_empty).then(|| draft.contents.encode()),
                 expires: draft.expires(),
+                reserve: None,
                 wake: self.whom_to_wake(&draft, holders_differ, client, now),
             });
         }
@@ -222,14 +229,6 @@ impl Slot {
             }
             _ => holders.values().map(|it| it.expires).filter(|end| *end > now).min(),
         }
-    }
-
-    /// Otherwise a holder that is further from the store than its many waiters might never win a write.
-    fn wait_for_holders(&self, now: Time) -> Duration {
-        let unchanged = micros(now).saturating_sub(self.contents.holders_changed);
-        let left = HEARTBEAT - Duration::from_micros(unchanged % micros(HEARTBEAT));
-        let is_busy = now < self.written + HOLDERS_TURN && !self.lock.holders().is_empty();
-        if is_busy && left <= HOLDERS_TURN { left } else { Duration::ZERO }
     }
 
     /// The clients whose holders are forced out, and the one whose turn may come before its next heartbeat.
@@ -304,7 +303,7 @@ fn respond(
         }
         Call::Inspect => {
             let mut info = lock.info(env.now);
-            info.waiters += others.iter().map(|it| it.count).sum::<usize>();
+            info.waiters += others.iter().map(|it| it.count as usize).sum::<usize>();
             Response::Info((!lock.is_idle() || info.waiters > 0).then_some(info))
         }
         Call::Refresh => {
@@ -319,7 +318,7 @@ fn own_queue(lock: &Lock, client: Client) -> Option<Queue> {
     Some(Queue {
         client: client.id,
         listens: client.listens,
-        count: lock.waiters().len(),
+        count: lock.waiters().len() as u32,
         first_arrival: first.arrival,
         first_limit: first.claim.mode.limit(),
         lapses: micros(lock.end_of_places()?),
@@ -330,7 +329,7 @@ fn is_current(stored: Option<&Queue>, queue: Option<Queue>) -> bool {
     match (stored, queue) {
         (Some(stored), Some(queue)) => {
             Queue { lapses: queue.lapses, ..*stored } == queue
-                && queue.lapses <= stored.lapses + micros(PLACE_SLACK)
+                && queue.lapses.saturating_sub(stored.lapses) <= micros(PLACE_SLACK)
         }
         (stored, queue) => stored.is_none() && queue.is_none(),
     }

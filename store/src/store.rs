@@ -20,11 +20,11 @@ use crate::worker::Message;
 pub trait Store: Send + Sync + 'static {
     /// Reads or writes each key, and tells the time. The keys differ and are in order. There may be none.
     ///
-    /// Each request is atomic, and the batch need not be. A write must be durable before anyone sees it. Mark an
+    /// Each request is atomic, and does what [`Request::apply`] does. The batch need not be atomic. A write must be durable before anyone sees it. Mark an
     /// error [`without_effect`](Error::without_effect) if no write can have happened.
     async fn exchange(&self, requests: &[Request]) -> Result<Reply>;
 
-    /// Up to `limit` keys whose [`Write::expires`] has passed. The backend then deletes their records.
+    /// Up to `limit` keys whose [`Record::expires`] has passed. The backend then deletes their records.
     async fn expired(&self, limit: usize) -> Result<Vec<String>>;
 
     /// Whether [`list`](Self::list) is implemented.
@@ -44,7 +44,7 @@ pub trait Store: Send + Sync + 'static {
     }
 }
 
-/// Tells one [`StoreBackend`](crate::StoreBackend) from all others.
+/// Tells one [`StoreBackend`](crate::StoreBackend) from all others. It is below 2<sup>63</sup>.
 pub type ClientId = u64;
 
 /// One part of [`Store::exchange`].
@@ -57,10 +57,13 @@ pub struct Request {
     pub write: Option<Write>,
 }
 
-/// A change to a record. It wins if the record has the `expected` version and the time is in the `window`.
+/// A change to a record. It wins if the record has the `expected` version and is not reserved for another client,
+/// and the time is in the `window`.
 #[derive(Clone, derive_more::Debug)]
 #[non_exhaustive]
 pub struct Write {
+    /// Whose it is.
+    pub client: ClientId,
     /// `None` expects that there is no record.
     pub expected: Option<i64>,
     /// When it is valid.
@@ -73,27 +76,66 @@ pub struct Write {
     pub data: Option<Vec<u8>>,
     /// When the record is of no more use.
     pub expires: Duration,
+    /// If it loses to a record that is not reserved, it reserves that for this long. So a distant client gets its
+    /// turn among near ones.
+    pub reserve: Option<Duration>,
     /// The clients to tell of this key if the write wins.
     pub wake: Vec<ClientId>,
 }
 
-impl Write {
-    /// Whether it wins over the record with this version, at this time.
-    pub fn wins(&self, version: Option<i64>, time: Duration) -> bool {
-        version == self.expected && self.window.contains(&time)
-    }
-}
-
 /// What a store keeps for a key.
-#[derive(Clone, derive_more::Debug)]
+#[derive(Clone, derive_more::Debug, Eq, PartialEq)]
 pub struct Record {
     /// Of the last write.
     pub version: i64,
     /// The [`Reply::time`] of that write.
     pub written: Duration,
-    /// Its data.
+    /// From that write.
+    pub expires: Duration,
+    /// From that write.
     #[debug(skip)]
     pub data: Vec<u8>,
+    /// The only client that may write it, and until when. A write ends that.
+    pub reserved: Option<(ClientId, Duration)>,
+}
+
+impl Request {
+    /// Does all that it asks to `record`, for a store that can read and then write a key with nobody in between.
+    ///
+    /// `highest_deleted` is one number for the whole store, which must be kept with the records.
+    pub fn apply(
+        &self,
+        record: &mut Option<Record>,
+        time: Duration,
+        highest_deleted: &mut i64,
+    ) -> Answer {
+        let Some(write) = &self.write else { return Answer::Found(record.clone()) };
+        let reserver = record.as_ref().and_then(|it| it.reserver(time));
+        if record.as_ref().map(|it| it.version) != write.expected
+            || reserver.is_some_and(|client| client != write.client)
+            || !write.window.contains(&time)
+        {
+            if let (Some(record), None, Some(reserve)) = (record.as_mut(), reserver, write.reserve)
+            {
+                record.reserved = Some((write.client, time + reserve));
+            }
+            return Answer::Found(record.clone());
+        }
+        let version = write.version.max(if record.is_none() { *highest_deleted + 1 } else { 0 });
+        let written =
+            |data| Record { version, written: time, expires: write.expires, data, reserved: None };
+        *record = write.data.clone().map(written);
+        if record.is_none() {
+            *highest_deleted = version.max(*highest_deleted);
+        }
+        Answer::Written(version)
+    }
+}
+
+impl Record {
+    fn reserver(&self, time: Duration) -> Option<ClientId> {
+        self.reserved.filter(|(_, until)| time < *until).map(|(client, _)| client)
+    }
 }
 
 /// The result of [`Store::exchange`].

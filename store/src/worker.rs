@@ -12,7 +12,7 @@ use tenure_core::backend::{HEARTBEAT, Listeners, Notice, Outcome, Turn};
 use tenure_core::{Error, Result};
 use tenure_rules::Time;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
 use crate::clock::Clock;
 use crate::slot::{Call, Client, Draft, Response, Slot, WINDOW};
@@ -21,6 +21,8 @@ use crate::{Answer, Reply, Request, Store, Wakes};
 /// So that one can be prepared or committed while the store works on another.
 const EXCHANGES_AT_ONCE: usize = 2;
 const KEYS_PER_EXCHANGE: usize = 512;
+/// A client whose writes to a record have lost for this long reserves it.
+const PATIENCE: Duration = Duration::from_millis(10);
 /// In heartbeats.
 const SWEEP_INTERVAL: u64 = 30;
 const SWEEP_SIZE: usize = 4096;
@@ -36,7 +38,8 @@ pub(crate) enum Message {
 
 /// The end of something that the worker has started.
 enum Done {
-    Exchange(Vec<Sent>, Result<Reply>),
+    /// With the time that it took.
+    Exchange(Vec<Sent>, Result<Reply>, Duration),
     Delay(Arc<str>),
     Sweep(Vec<String>),
     Listening,
@@ -55,6 +58,8 @@ struct Entry {
     calls: VecDeque<(Call, Option<(Caller, usize)>)>,
     /// It is in `ready`, or in an exchange.
     is_scheduled: bool,
+    /// When the first of the writes that have lost in a row was answered.
+    losing_since: Option<Instant>,
 }
 
 pub(crate) struct Worker {
@@ -64,6 +69,8 @@ pub(crate) struct Worker {
     /// Until the store is told to listen.
     wakes: Option<Wakes>,
     clock: Clock,
+    /// Of the last exchange.
+    round_trip: Duration,
     entries: HashMap<Arc<str>, Entry>,
     ready: VecDeque<Arc<str>>,
     exchanges: usize,
@@ -73,8 +80,19 @@ pub(crate) struct Worker {
 impl Worker {
     pub(crate) fn new(store: Arc<dyn Store>, listeners: Arc<Listeners>, wakes: Wakes) -> Self {
         let (client, wakes) = (Client { id: wakes.client, listens: false }, Some(wakes));
-        let (clock, entries, ready, exchanges, running) = Default::default();
-        Self { store, listeners, client, wakes, clock, entries, ready, exchanges, running }
+        let (clock, round_trip, entries, ready, exchanges, running) = Default::default();
+        Self {
+            store,
+            listeners,
+            client,
+            wakes,
+            clock,
+            round_trip,
+            entries,
+            ready,
+            exchanges,
+            running,
+        }
     }
 
     /// Runs until every backend that uses it is dropped.
@@ -115,8 +133,14 @@ impl Worker {
 
     fn finish(&mut self, done: Done) {
         match done {
-            Done::Exchange(sent, reply) => self.end_exchange(sent, reply),
-            Done::Delay(name) => self.schedule(name),
+            Done::Exchange(sent, reply, round_trip) => {
+                self.round_trip = round_trip;
+                self.end_exchange(sent, reply);
+            }
+            Done::Delay(name) => {
+                self.entries.entry(name.clone()).and_modify(|it| it.slot.forget_reservation());
+                self.schedule(name);
+            }
             Done::Sweep(names) => {
                 if names.len() == SWEEP_SIZE {
                     self.sweep(HEARTBEAT);
@@ -128,8 +152,12 @@ impl Worker {
     }
 
     fn add(&mut self, name: Arc<str>, call: Call, caller: Option<(Caller, usize)>) {
-        let new =
-            || Entry { slot: Slot::new(name.clone()), calls: VecDeque::new(), is_scheduled: false };
+        let new = || Entry {
+            slot: Slot::new(name.clone()),
+            calls: VecDeque::new(),
+            is_scheduled: false,
+            losing_since: None,
+        };
         self.entries.entry(name.clone()).or_insert_with(new).calls.push_back((call, caller));
         self.schedule(name);
     }
@@ -163,13 +191,14 @@ impl Worker {
         let (store, requests) = (self.store.clone(), Vec::from_iter(sent.iter().map(request)));
         self.exchanges += 1;
         self.running.push(Box::pin(async move {
+            let began = Instant::now();
             let reply = contained(store.exchange(&requests)).await.and_then(|reply| {
                 let is_whole = reply.answers.len() == requests.len();
                 is_whole
                     .then_some(reply)
                     .ok_or_else(|| Error::unavailable("the store left out answers"))
             });
-            Done::Exchange(sent, reply)
+            Done::Exchange(sent, reply, began.elapsed())
         }));
     }
 
@@ -177,13 +206,21 @@ impl Worker {
         let entry = self.entries.get_mut(&name)?;
         entry.calls.retain(|(_, caller)| caller.as_ref().is_none_or(|(it, _)| !it.is_closed()));
         let calls = entry.calls.iter().map(|(call, _)| call);
-        let draft = self.clock.now().map(|now| entry.slot.draft(calls, self.client, now));
-        let draft = draft.filter(|draft| draft.write.is_some());
-        let delay = draft.as_ref().map(|draft| draft.delay).unwrap_or_default();
-        if entry.calls.is_empty() || !delay.is_zero() {
+        let now = self.clock.now();
+        let mut draft = now
+            .map(|now| entry.slot.draft(calls, self.client, now))
+            .filter(|it| it.write.is_some());
+        let reserved = entry.slot.reserved_for(self.client, now.unwrap_or_default());
+        if entry.calls.is_empty() || draft.is_some() && !reserved.is_zero() {
+            // The other client's write is due after a part of that time.
             entry.is_scheduled = false;
-            self.running.push(sleep(delay).map(|()| Done::Delay(name)).boxed());
+            self.running.push(sleep(reserved / 4).map(|()| Done::Delay(name)).boxed());
             return None;
+        }
+        if let Some(write) = draft.as_mut().and_then(|it| it.write.as_mut())
+            && entry.losing_since.is_some_and(|since| since.elapsed() > PATIENCE)
+        {
+            write.reserve = Some((self.round_trip * 3).clamp(PATIENCE, HEARTBEAT));
         }
         Some(Sent { name, calls: entry.calls.len(), draft })
     }
@@ -235,6 +272,7 @@ impl Entry {
         match (answer, draft) {
             (Ok((Answer::Written(version), time)), Some(mut draft)) => {
                 self.slot.commit(&mut draft, version, time);
+                self.losing_since = None;
                 Ok((draft.notices, draft.responses))
             }
             (Ok((Answer::Written(_), _)), None) => {
@@ -245,16 +283,17 @@ impl Entry {
                 let mut draft =
                     self.slot.draft(self.calls.iter().take(calls).map(|it| &it.0), client, time);
                 if draft.write.is_some() {
+                    self.losing_since.get_or_insert_with(Instant::now);
                     return Ok((notices, Vec::new()));
                 }
+                self.losing_since = None;
                 self.slot.accept(&mut draft);
                 notices.append(&mut draft.notices);
                 Ok((notices, draft.responses))
             }
             (Err(error), draft) => {
                 let write = draft.and_then(|it| it.write).filter(|_| error.may_have_had_effect());
-                self.slot.doubt_ends =
-                    self.slot.doubt_ends.max(write.map_or(Time::ZERO, |it| it.window.end));
+                self.slot.doubt = self.slot.doubt.max(write.map(|it| it.window.end));
                 Err(error)
             }
         }

@@ -16,6 +16,7 @@ use crate::{Identity, Port};
 
 const REMEDY: &str = "Install PostgreSQL (`scripts/test` does, or `apt-get install postgresql`, \
     `dnf install postgresql-server`, `brew install postgresql`), and put its `initdb` on PATH.";
+const PROGRAMS: [&str; 4] = ["initdb", "postgres", "psql", "pg_basebackup"];
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
 const NOBODY: u32 = 65_534;
 
@@ -160,6 +161,6 @@ fn bin_dir() -> PathBuf {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(versions.map(|version| version.path().join("bin")))
-        .find(|dir| dir.join("initdb").is_file() && dir.join("postgres").is_file())
-        .unwrap_or_else(|| panic!("cannot find initdb and postgres. {REMEDY}"))
+        .find(|dir| PROGRAMS.iter().all(|program| dir.join(program).is_file()))
+        .unwrap_or_else(|| panic!("cannot find {PROGRAMS:?} in one directory. {REMEDY}"))
 }

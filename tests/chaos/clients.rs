@@ -24,6 +24,7 @@ impl Client {
     /// More than one URL make a quorum.
     pub(crate) async fn connect(self, urls: &[String]) -> Result<Locks> {
         match urls {
+            [url] if !url.starts_with("redis") => tenure::connect(url).await,
             [url] => tenure::connect(self.url(url)).await,
             _ => self.quorum(urls).await,
         }

@@ -1,7 +1,7 @@
 //! Locks under faults: seeded chaos runs over several processes, and failovers staged one by one.
 //!
-//! Every test has both Redis clients on the same servers. The chaos runs, in `runs` and `disasters`,
-//! are short unless the environment asks for more:
+//! Every test on Redis has both clients on the same servers. The chaos runs, in `runs`, `disasters` and
+//! `sql`, are short unless the environment asks for more:
 //!
 //! | variable | meaning | default |
 //! | --- | --- | --- |
@@ -31,4 +31,5 @@ mod replicas;
 mod run;
 mod runs;
 mod sentinel;
+mod sql;
 mod users;

@@ -1,11 +1,13 @@
 //! The locks that are measured.
 
 mod peers;
+mod sql;
 mod tenure;
 
 use anyhow::Result;
 
 pub(crate) use self::peers::{Distkit, Rslock, SetNx};
+pub(crate) use self::sql::{Advisory, PlainTable};
 pub(crate) use self::tenure::{Client, Feature, MIN_HOLD, Tenure};
 use crate::measure::Turn;
 

@@ -1,13 +1,20 @@
 //! `tenure doctor`: whether a server is safe for locks, and what to change.
 
+mod postgres;
+mod redis;
 mod rights;
-mod settings;
+
+use std::time::Duration;
 
 use tenure::Locks;
+use tenure::postgres::PostgresStore;
 use tenure::redis_rs::RedisRsBackend;
 
 use crate::exit::{self, Failure};
 use crate::{server, text};
+
+/// From here on, a contended lock changes hands fewer than ten times a second.
+const SLOW: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum Grade {
@@ -51,12 +58,7 @@ impl Finding {
 
 pub(crate) async fn examine(url: &str, strict: bool) -> Result<u8, Failure> {
     server::refuse_memory(url)?;
-    let backend = RedisRsBackend::connect_with(url, |options| options.allow_eviction(true)).await?;
-    let mut sections = Vec::new();
-    for report in backend.survey().await? {
-        sections.push((format!("Server {}", report.address), settings::check(&report, url)));
-    }
-    sections.push(("A trial lock".to_owned(), rights::check(&Locks::new(backend)).await));
+    let sections = sections(url.trim()).await?;
 
     let mut output = String::new();
     for (title, findings) in &sections {
@@ -72,4 +74,49 @@ pub(crate) async fn examine(url: &str, strict: bool) -> Result<u8, Failure> {
     // The status is the answer, whether or not anyone reads the report.
     let _ = text::print(&format!("{output}{verdict}\n"));
     Ok(if passes { exit::SUCCESS } else { exit::UNSAFE })
+}
+
+async fn sections(url: &str) -> Result<Vec<(String, Vec<Finding>)>, Failure> {
+    let scheme = url.split(':').next().unwrap_or_default().to_ascii_lowercase();
+    let mut sections = Vec::new();
+    let (locks, remedy) = match &*scheme {
+        "postgres" | "postgresql" => {
+            let report = url.parse::<PostgresStore>()?.survey().await?;
+            sections.push((format!("Server {}", report.address), postgres::check(&report)));
+            (server::connect(url).await?, "The server's log says more.")
+        }
+        "sqlite" => {
+            let reach =
+                Finding::ok("reach", "it excludes the processes of this machine, and no others");
+            sections.push(("The file".to_owned(), vec![reach]));
+            (
+                server::connect(url).await?,
+                "Every user of the locks must be able to write the file and its directory.",
+            )
+        }
+        _ => {
+            let backend =
+                RedisRsBackend::connect_with(url, |options| options.allow_eviction(true)).await?;
+            for report in backend.survey().await? {
+                sections.push((format!("Server {}", report.address), redis::check(&report, url)));
+            }
+            (
+                Locks::new(backend),
+                "If the user's ACL is the cause, `ACL LOG` on the server names what it denied.",
+            )
+        }
+    };
+    let mut trial = rights::check(&locks).await;
+    trial.iter_mut().filter(|it| it.grade != Grade::Ok).for_each(|it| it.remedy = Some(remedy));
+    sections.push(("A trial lock".to_owned(), trial));
+    Ok(sections)
+}
+
+fn round_trip(time: Duration) -> Finding {
+    const TOPIC: &str = "round trip";
+    let fact = format!("{:.2} ms", time.as_secs_f64() * 1e3);
+    if time < SLOW {
+        return Finding::ok(TOPIC, fact);
+    }
+    Finding::warn(TOPIC, fact, "Use a closer server, or leases of at least 20 round trips.")
 }

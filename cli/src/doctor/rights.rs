@@ -17,9 +17,6 @@ const QUEUED: Duration = Duration::from_millis(50);
 /// A waiter that nobody tells finds its grant when it next asks, which it does every second.
 const UNANNOUNCED: Duration = Duration::from_millis(400);
 
-const REMEDY: &str =
-    "If the user's ACL is the cause, `ACL LOG` on the server names what it denied.";
-
 pub(super) async fn check(locks: &Locks) -> Vec<Finding> {
     let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let name = format!("tenure-doctor:{}:{}", process::id(), time.as_nanos());
@@ -64,10 +61,12 @@ async fn queue(
         heir.release().await.map(|()| (was_left_out, delay))
     };
     match hand_over.await {
-        Ok((true, _)) => Finding::warn(STEP, "waiters poll, and are not served in order", REMEDY),
+        Ok((true, _)) => {
+            finding(Grade::Warn, STEP, "waiters poll, and are not served in order".into())
+        }
         Ok((_, delay)) if delay > UNANNOUNCED => {
             let fact = format!("a waiter took {} to learn of its turn", text::rounded(delay));
-            Finding::warn(STEP, fact, REMEDY)
+            finding(Grade::Warn, STEP, fact)
         }
         outcome => needed(STEP, outcome.map(drop)),
     }
@@ -89,7 +88,7 @@ fn saw(is_seen: bool) -> Result<()> {
 fn needed(step: &'static str, outcome: Result<()>) -> Finding {
     match outcome {
         Ok(()) => Finding::ok(step, "works"),
-        Err(error) => Finding::fail(step, error.to_string(), REMEDY),
+        Err(error) => finding(Grade::Fail, step, error.to_string()),
     }
 }
 
@@ -97,4 +96,9 @@ fn needed(step: &'static str, outcome: Result<()>) -> Finding {
 fn useful(step: &'static str, outcome: Result<()>) -> Finding {
     let finding = needed(step, outcome);
     Finding { grade: finding.grade.min(Grade::Warn), ..finding }
+}
+
+/// With no remedy, as that depends on the backend.
+fn finding(grade: Grade, step: &'static str, fact: String) -> Finding {
+    Finding { grade, ..Finding::ok(step, fact) }
 }

@@ -5,7 +5,7 @@ use tenure_testbed::{Cluster, RedisServer, Replicated};
 use crate::fixture::{Fixture, Outcome, without_grace};
 
 #[track_caller]
-fn assert_finds(outcome: &Outcome, findings: &[[&str; 2]]) {
+pub(crate) fn assert_finds(outcome: &Outcome, findings: &[[&str; 2]]) {
     for finding in findings {
         let is_found = outcome.rows().iter().any(|row| row.starts_with(finding));
         assert!(is_found, "expected {finding:?} in:\n{}", outcome.stdout);

@@ -7,5 +7,6 @@ mod oversee;
 mod pty;
 mod run;
 mod signals;
+mod sql;
 mod terminal;
 mod usage;

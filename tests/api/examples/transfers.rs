@@ -120,11 +120,11 @@ async fn each_refusal_has_its_status_and_moves_nothing(store: &Store) {
     busy.release().await.unwrap();
 
     let fence = |fence: i64| {
-        let update = sqlx::query("UPDATE example_accounts SET fence = $1 WHERE id = 2");
+        let update = sqlx::query("UPDATE tenure_fences SET fence = $1 WHERE name = 'account:2'");
         update.bind(fence).execute(&bank.database.pool)
     };
     fence(i64::MAX).await.unwrap();
-    assert_eq!(bank.transfer(1, 2, 5).await, 503, "a later holder has written the row");
+    assert_eq!(bank.transfer(1, 2, 5).await, 503, "a later holder has committed");
     fence(0).await.unwrap();
 
     store.go_down();

@@ -13,7 +13,8 @@ use self::log::Log;
 use self::samples::Samples;
 use crate::fixtures::{Bare, HOUR, LEASE, SECOND, Store, mock};
 
-on_every_backend!(blocking: a_reconnect_is_logged);
+// The others log on the library's thread, which the capture does not see.
+on_every_backend!(only [memory, redis_rs, fred]: a_reconnect_is_logged, super::a_reconnect_is_logged);
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_and_a_hold_each_have_a_span_and_an_event() {

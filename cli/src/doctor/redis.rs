@@ -1,17 +1,13 @@
-//! What one primary says of itself.
+//! What one Redis primary says of itself.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use tenure::redis_rs::ServerReport;
 use url::form_urlencoded;
 
-use super::Finding;
+use super::{Finding, round_trip};
 
 type Info = BTreeMap<String, String>;
-
-/// From here on, a contended lock changes hands fewer than ten times a second.
-const SLOW: Duration = Duration::from_millis(100);
 
 pub(super) fn check(report: &ServerReport, url: &str) -> Vec<Finding> {
     let mut findings = match &report.info {
@@ -91,13 +87,4 @@ fn wake_ups(can_subscribe: bool) -> Finding {
         "SUBSCRIBE is denied, so waiters poll, and holders hear of a break late",
         "Allow it with `ACL SETUSER <user> +@pubsub allchannels`.",
     )
-}
-
-fn round_trip(time: Duration) -> Finding {
-    const TOPIC: &str = "round trip";
-    let fact = format!("{:.2} ms", time.as_secs_f64() * 1e3);
-    if time < SLOW {
-        return Finding::ok(TOPIC, fact);
-    }
-    Finding::warn(TOPIC, fact, "Use a closer server, or leases of at least 20 round trips.")
 }
