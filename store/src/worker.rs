@@ -23,6 +23,8 @@ const EXCHANGES_AT_ONCE: usize = 2;
 const KEYS_PER_EXCHANGE: usize = 512;
 /// A client whose writes to a record have lost for this long reserves it.
 const PATIENCE: Duration = Duration::from_millis(10);
+/// With no wakes, up to this many locks are read at each heartbeat. More wait for their renewals.
+const MOST_POLLED: usize = 100;
 /// In heartbeats.
 const SWEEP_INTERVAL: u64 = 30;
 const SWEEP_SIZE: usize = 4096;
@@ -124,8 +126,10 @@ impl Worker {
             }
             Message::Wake(name) => self.add(name, Call::Refresh, None),
             Message::Listening(listens) => {
-                if std::mem::replace(&mut self.client.listens, listens) && !listens {
-                    self.listeners.notify(Notice::Reconnected);
+                match (std::mem::replace(&mut self.client.listens, listens), listens) {
+                    (true, false) => self.listeners.notify(Notice::Reconnected),
+                    (false, true) => self.refresh_all(),
+                    _ => {}
                 }
             }
         }
@@ -309,8 +313,19 @@ impl Worker {
         if !self.entries.is_empty() {
             self.listen();
         }
+        if !self.client.listens && self.entries.len() <= MOST_POLLED {
+            self.refresh_all();
+        }
         if beat.is_multiple_of(SWEEP_INTERVAL) {
             self.sweep(Duration::ZERO);
+        }
+    }
+
+    /// Finds out what no wake has told, such as that a holder was forced out.
+    fn refresh_all(&mut self) {
+        let idle = self.entries.iter().filter(|(_, entry)| entry.calls.is_empty());
+        for name in Vec::from_iter(idle.map(|(name, _)| name.clone())) {
+            self.add(name, Call::Refresh, None);
         }
     }
 
