@@ -1,4 +1,4 @@
-//! Fair, fenced, self-renewing distributed locks, on Redis or in memory.
+//! Fair, fenced, self-renewing distributed locks, on Redis, PostgreSQL, SQLite or in memory.
 //!
 //! ```
 //! use std::time::Duration;
@@ -27,7 +27,10 @@
 //! | --- | --- |
 //! | `memory` (default) | Locks within one process, and the mock for unit tests |
 //! | `redis-rs`, `fred` | Locks on Redis, through that client |
-//! | `rustls`, `native-tls` | TLS for those |
+//! | `postgres` | Locks in a PostgreSQL table, and `postgres::fence` for transactions |
+//! | `sqlite` | Locks in a file, for the processes of one machine |
+//! | `store` | Locks on a store of your own that has compare-and-swap |
+//! | `rustls`, `native-tls` | TLS for Redis and PostgreSQL |
 //! | `blocking` | The same locks for code that is not async |
 //! | `metrics` | Wait and hold times, losses and failures, through the `metrics` crate |
 #![forbid(unsafe_code)]
@@ -101,7 +104,7 @@ pub mod blocking {
 }
 
 /// Has the tests compile every code block of the manual.
-#[cfg(all(doctest, feature = "memory", feature = "redis-rs", feature = "blocking"))]
+#[cfg(all(doctest, feature = "memory", feature = "redis-rs", feature = "postgres", feature = "blocking"))]
 mod manual {
     macro_rules! pages {
         ($($page:ident: $path:literal),* $(,)?) => {$(#[doc = include_str!($path)] mod $page {})*};
@@ -114,6 +117,7 @@ mod manual {
         observability: "../docs/observability.md",
         recipes: "../docs/recipes.md",
         redis: "../docs/redis.md",
+        sql: "../docs/sql.md",
         testing: "../docs/testing.md",
     }
 }

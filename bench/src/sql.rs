@@ -21,6 +21,9 @@ const PROCESSES: usize = 8;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// The loads to run, in place of all the tables
+    #[arg(long, value_delimiter = ',')]
+    loads: Vec<Load>,
     /// Instead, measure every half minute for this many minutes, while a transaction stays open
     #[arg(long, value_name = "MINUTES")]
     long_transaction: Option<u32>,
@@ -34,7 +37,8 @@ pub(crate) struct Args {
 #[derive(Clone, Copy)]
 enum Entrant {
     Postgres,
-    Advisory,
+    /// With whether it tries before it waits.
+    Advisory(bool),
     PlainTable(Duration),
     Sqlite,
 }
@@ -69,8 +73,13 @@ pub(crate) fn run(args: &Args, runtime: &Runtime) -> Result<()> {
         return beside_a_long_transaction(meter, &stores, minutes);
     }
     stores.server.query(PlainTable::SCHEMA);
-    LOADS.into_iter().try_for_each(|load| compare(&args.rounds, meter, &stores, load))?;
-    hand_offs(&args.rounds, &stores)
+    let loads = if args.loads.is_empty() { &LOADS[..] } else { &args.loads };
+    ensure!(
+        loads.iter().all(|load| LOADS.contains(load)),
+        "the loads are solo, 16-tasks, wide and hot"
+    );
+    loads.iter().try_for_each(|load| compare(&args.rounds, meter, &stores, *load))?;
+    if args.loads.is_empty() { hand_offs(&args.rounds, &stores) } else { Ok(()) }
 }
 
 fn compare(rounds: &Rounds, meter: Meter, stores: &Stores, load: Load) -> Result<()> {
@@ -80,12 +89,18 @@ fn compare(rounds: &Rounds, meter: Meter, stores: &Stores, load: Load) -> Result
     );
     let retries = [10, 100].map(Duration::from_millis).map(Entrant::PlainTable);
     let retries = &retries[..if load.shape().is_contended() { 2 } else { 1 }];
-    let entrants = [&[Entrant::Postgres, Entrant::Advisory], retries, &[Entrant::Sqlite]].concat();
+    let entrants = [
+        &[Entrant::Postgres, Entrant::Advisory(false), Entrant::Advisory(true)],
+        retries,
+        &[Entrant::Sqlite],
+    ]
+    .concat();
     let samples = rounds.samples(&entrants, |entrant| measure(meter, stores, *entrant, load))?;
     for (entrant, sample) in entrants.iter().zip(&samples) {
         let label = match entrant {
             Entrant::Postgres => "tenure on PostgreSQL".into(),
-            Entrant::Advisory => "distributed-lock-postgres".into(),
+            Entrant::Advisory(false) => "distributed-lock-postgres, `acquire`".into(),
+            Entrant::Advisory(true) => "distributed-lock-postgres, `try_acquire` first".into(),
             Entrant::PlainTable(retry) if retries.len() > 1 => {
                 format!("plain table, retry {retry:?}")
             }
@@ -106,8 +121,8 @@ fn measure(meter: Meter, stores: &Stores, entrant: Entrant, load: Load) -> Resul
     match entrant {
         Entrant::Postgres => meter.connect_and_run(count, || Tenure::connect(postgres), shape),
         Entrant::Sqlite => meter.connect_and_run(count, || Tenure::connect(sqlite), shape),
-        Entrant::Advisory => {
-            meter.connect_and_run(count, || Advisory::connect(postgres, count), shape)
+        Entrant::Advisory(tries_first) => {
+            meter.connect_and_run(count, || Advisory::connect(postgres, count, tries_first), shape)
         }
         Entrant::PlainTable(retry) => {
             meter.connect_and_run(count, || PlainTable::connect(postgres, count, retry), shape)

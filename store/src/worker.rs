@@ -1,6 +1,7 @@
 //! The task that turns a backend's calls into exchanges with its store. A lock is in one exchange at a time.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,8 @@ use crate::{Answer, Reply, Request, Store, Wakes};
 
 /// So that one can be prepared or committed while the store works on another.
 const EXCHANGES_AT_ONCE: usize = 2;
-const KEYS_PER_EXCHANGE: usize = 512;
+/// An exchange takes half of the locks that are ready, within these bounds.
+const KEYS_PER_EXCHANGE: RangeInclusive<usize> = 128..=512;
 /// A client whose writes to a record have lost for this long reserves it.
 const PATIENCE: Duration = Duration::from_millis(10);
 /// With no wakes, up to this many locks are read at each heartbeat. More wait for their renewals.
@@ -181,7 +183,9 @@ impl Worker {
 /// Exchanges.
 impl Worker {
     fn start_exchange(&mut self) {
-        let count = self.ready.len().min(KEYS_PER_EXCHANGE);
+        let half =
+            (self.ready.len() / 2).clamp(*KEYS_PER_EXCHANGE.start(), *KEYS_PER_EXCHANGE.end());
+        let count = half.min(self.ready.len());
         let mut names: Vec<_> = self.ready.drain(..count).collect();
         names.sort_unstable();
         let sent: Vec<_> = names.into_iter().filter_map(|name| self.prepare(name)).collect();
@@ -309,7 +313,7 @@ impl Worker {
     fn tidy(&mut self, beat: u64) {
         let Some(now) = self.clock.now() else { return };
         self.entries.retain(|_, it| !it.calls.is_empty() || it.slot.is_of_use(self.client, now));
-        self.entries.shrink_to(2 * self.entries.len() + KEYS_PER_EXCHANGE);
+        self.entries.shrink_to(2 * self.entries.len() + KEYS_PER_EXCHANGE.end());
         if !self.entries.is_empty() {
             self.listen();
         }

@@ -17,21 +17,27 @@ const CONNECTIONS: u32 = 16;
 
 /// `distributed-lock-postgres`, which takes advisory locks.
 #[derive(Clone)]
-pub(crate) struct Advisory(Arc<PostgresLockProvider>);
+pub(crate) struct Advisory {
+    provider: Arc<PostgresLockProvider>,
+    /// A try is one statement, where a wait is five.
+    tries_first: bool,
+}
 
 impl Advisory {
-    pub(crate) async fn connect(url: &str, clients: usize) -> Result<Self> {
+    pub(crate) async fn connect(url: &str, clients: usize, tries_first: bool) -> Result<Self> {
         let pool = peer_sqlx::postgres::PgPoolOptions::new().test_before_acquire(false);
         let pool = pool.max_connections(CONNECTIONS / clients as u32).connect(url).await?;
-        Ok(Self(Arc::new(PostgresLockProvider::builder().pool(pool).build().await?)))
+        Ok(Self {
+            provider: Arc::new(PostgresLockProvider::builder().pool(pool).build().await?),
+            tries_first,
+        })
     }
 }
 
 impl Contender for Advisory {
     async fn cycle(&self, name: &str, turn: &mut Turn) -> Result<()> {
-        let lock = self.0.create_lock(name);
-        // A try is one statement, where a wait is five.
-        let handle = match lock.try_acquire().await? {
+        let lock = self.provider.create_lock(name);
+        let handle = match if self.tries_first { lock.try_acquire().await? } else { None } {
             Some(handle) => handle,
             None => lock.acquire(None).await?,
         };
