@@ -104,7 +104,13 @@ pub mod blocking {
 }
 
 /// Has the tests compile every code block of the manual.
-#[cfg(all(doctest, feature = "memory", feature = "redis-rs", feature = "postgres", feature = "blocking"))]
+#[cfg(all(
+    doctest,
+    feature = "memory",
+    feature = "redis-rs",
+    feature = "postgres",
+    feature = "blocking"
+))]
 mod manual {
     macro_rules! pages {
         ($($page:ident: $path:literal),* $(,)?) => {$(#[doc = include_str!($path)] mod $page {})*};

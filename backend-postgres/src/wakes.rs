@@ -35,7 +35,7 @@ pub(crate) async fn pass_on(connections: &Connections, wakes: &Wakes) -> Result<
     let Some(mut listener) = subscribe(connections, wakes.client()).await? else { return Ok(()) };
     wakes.ready();
     loop {
-        let payload = match next(&mut listener, PROBE_INTERVAL).await? {
+        let payload = match next(&mut listener, wakes.client(), PROBE_INTERVAL).await? {
             Some(payload) => payload,
             None => probe(connections, wakes.client(), &mut listener).await?.ok_or_else(lost)?,
         };
@@ -52,13 +52,26 @@ async fn probe(
 ) -> Result<Option<String>> {
     let notify = connections.query(format!("NOTIFY {}", channel(client)));
     timeout(PROBE_LIMIT, notify).await.map_err(Error::unavailable)??;
-    next(listener, PROBE_LIMIT).await
+    next(listener, client, PROBE_LIMIT).await
 }
 
 /// The next payload, unless `limit` passes first.
-async fn next(listener: &mut PgListener, limit: Duration) -> Result<Option<String>> {
-    let Ok(received) = timeout(limit, listener.try_recv()).await else { return Ok(None) };
-    Ok(Some(received.map_err(Error::unavailable)?.ok_or_else(lost)?.payload().into()))
+async fn next(
+    listener: &mut PgListener,
+    client: ClientId,
+    limit: Duration,
+) -> Result<Option<String>> {
+    let receive = async {
+        loop {
+            let notification =
+                listener.try_recv().await.map_err(Error::unavailable)?.ok_or_else(lost)?;
+            // A pooler's session may still be listening for another client.
+            if notification.channel() == channel(client) {
+                return Ok(notification.payload().into());
+            }
+        }
+    };
+    timeout(limit, receive).await.ok().transpose()
 }
 
 fn lost() -> Error {

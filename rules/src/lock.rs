@@ -432,7 +432,8 @@ impl Lock {
 
 impl Holder {
     fn info(&self, now: Time) -> tenure_core::Holder {
-        let mut info = tenure_core::Holder::new(&*self.label, self.fence, self.expires - now);
+        let mut info =
+            tenure_core::Holder::new(&*self.label, self.fence, self.expires.saturating_sub(now));
         info.released = self.standing == Standing::Resting;
         info.revoked = self.standing == Standing::Revoked;
         info

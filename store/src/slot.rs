@@ -115,7 +115,7 @@ impl Slot {
     }
 
     /// Takes in a draft whose write has won.
-    pub(crate) fn commit(&mut self, draft: &mut Draft, version: i64, time: Time) {
+    pub(crate) fn commit(&mut self, draft: &mut Draft, version: i64, client: Client, time: Time) {
         self.accept(draft);
         (self.doubt, self.reserved) = (None, None);
         if draft.contents.holders.iter().any(|it| it.fence.is_none()) {
@@ -124,6 +124,16 @@ impl Slot {
         }
         let is_kept = draft.write.as_ref().is_some_and(|write| write.data.is_some());
         self.adopt(std::mem::take(&mut draft.contents), is_kept.then_some(version), time);
+        // The draft only guessed the time, and a report says how much is left.
+        for response in &mut draft.responses {
+            if let Ok(Response::Info(report)) = response {
+                *report = info(
+                    &self.lock,
+                    self.contents.queues.iter().filter(|it| it.client != client.id),
+                    time,
+                );
+            }
+        }
     }
 
     fn adopt(&mut self, mut contents: Contents, version: Option<i64>, written: Time) {
@@ -301,16 +311,18 @@ fn respond(
             }
             Response::Outcome(was_held.into())
         }
-        Call::Inspect => {
-            let mut info = lock.info(env.now);
-            info.waiters += others.iter().map(|it| it.count as usize).sum::<usize>();
-            Response::Info((!lock.is_idle() || info.waiters > 0).then_some(info))
-        }
+        Call::Inspect => Response::Info(info(lock, others.iter(), env.now)),
         Call::Refresh => {
             lock.pass_on(env);
             Response::Info(None)
         }
     })
+}
+
+fn info<'a>(lock: &Lock, others: impl Iterator<Item = &'a Queue>, now: Time) -> Option<LockInfo> {
+    let mut info = lock.info(now);
+    info.waiters += others.map(|it| it.count as usize).sum::<usize>();
+    (!lock.is_idle() || info.waiters > 0).then_some(info)
 }
 
 fn own_queue(lock: &Lock, client: Client) -> Option<Queue> {

@@ -279,7 +279,7 @@ impl Entry {
     ) -> Result<(Vec<Notice>, Vec<Result<Response>>)> {
         match (answer, draft) {
             (Ok((Answer::Written(version), time)), Some(mut draft)) => {
-                self.slot.commit(&mut draft, version, time);
+                self.slot.commit(&mut draft, version, client, time);
                 self.losing_since = None;
                 Ok((draft.notices, draft.responses))
             }

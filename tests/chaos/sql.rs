@@ -1,4 +1,4 @@
-//! The chaos runs on PostgreSQL and SQLite.
+//! The chaos runs on PostgreSQL and SQLite. The reports name each half of the workers after a Redis client.
 
 use std::time::Duration;
 

@@ -88,13 +88,18 @@ fn claim(lease: Duration) -> Claim {
 }
 
 #[tokio::test]
-async fn a_clock_that_steps_back_frees_nothing_and_lowers_no_fence() {
+async fn a_clock_that_steps_back_frees_nothing_and_lengthens_nothing_and_lowers_no_fence() {
     let store = Map::new();
     let (old, ahead) = (store.locks().await, store.backend().await);
+    let also_ahead = store.backend().await;
     let fence = cycle(&old, "x").await;
     store.state().clock_offset -= HOUR;
     let guard = store.locks().await.lock("x").await.unwrap();
     assert!(guard.fence() > fence);
+
+    also_ahead.try_acquire(&Claim::new("y", Token::random(), SECOND)).await.unwrap().unwrap();
+    let info = also_ahead.inspect("y").await.unwrap();
+    assert!(info.iter().flat_map(|it| it.holders()).all(|it| it.remaining <= SECOND), "{info:?}");
 
     // By what this client last heard of the time, that lease is long over.
     assert_eq!(ahead.try_acquire(&claim(HOUR)).await.unwrap(), None);
