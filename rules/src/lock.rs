@@ -369,13 +369,15 @@ impl Lock {
         places.next_back().map(|(due, _)| *due)
     }
 
-    /// Replaces the holders. A waiter that is among them waits no more.
+    /// Replaces the holders. A waiter that holds the lock waits no more.
     pub fn set_holders(&mut self, holders: impl IntoIterator<Item = (Token, Holder)>) {
         for token in self.holders.keys().copied().collect::<Vec<_>>() {
             self.remove_holder(token);
         }
         for (token, holder) in holders {
-            self.remove_waiter(token);
+            if holder.standing == Standing::Holding {
+                self.remove_waiter(token);
+            }
             self.insert_holder(token, holder);
         }
     }

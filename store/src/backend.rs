@@ -9,7 +9,7 @@ use tenure_core::backend::{
 use tenure_core::{DistributedLock, Error, LockInfo, Result};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::slot::{Call, Response};
+use crate::call::{Call, Response};
 use crate::worker::{Message, Worker, contained};
 use crate::{Store, Wakes};
 
@@ -81,16 +81,6 @@ impl StoreBackend {
     async fn act(&self, claim: &Claim, action: Action) -> Result<Outcome> {
         let call = Call::Act(Operation::new(claim.clone(), action));
         self.call(claim.name.clone(), call).await.map(Response::outcome)
-    }
-}
-
-impl Response {
-    fn outcome(self) -> Outcome {
-        if let Self::Outcome(outcome) = self { outcome } else { false.into() }
-    }
-
-    fn info(self) -> Option<LockInfo> {
-        if let Self::Info(info) = self { info } else { None }
     }
 }
 

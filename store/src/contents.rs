@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tenure_core::backend::Token;
 use tenure_core::{Error, ErrorKind, Mode, Result};
-use tenure_rules::{Holder, Standing, Time};
+use tenure_rules::{Holder, Lock, Standing, Time};
 
 use crate::clock::micros;
+use crate::slot::Client;
 use crate::{ClientId, Record};
 
 const FORMAT: u8 = 1;
@@ -66,6 +67,20 @@ impl Contents {
             contents.filter(|it: &Self| it.last_arrival.max(record.version as u64) < LIMIT);
         let message = "its record is not in a format that this release knows, so it is left alone";
         contents.ok_or_else(|| Error::new(ErrorKind::Unsupported, message).without_effect())
+    }
+}
+
+impl Queue {
+    pub(crate) fn of(lock: &Lock, client: Client) -> Option<Self> {
+        let first = lock.waiters().next()?;
+        Some(Self {
+            client: client.id,
+            listens: client.listens,
+            count: lock.waiters().len() as u32,
+            first_arrival: first.arrival,
+            first_limit: first.claim.mode.limit(),
+            lapses: micros(lock.end_of_places()?),
+        })
     }
 }
 

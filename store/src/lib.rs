@@ -7,8 +7,10 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod call;
 mod clock;
 mod contents;
+mod draft;
 mod slot;
 mod store;
 mod worker;

@@ -15,8 +15,10 @@ use tenure_rules::Time;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
+use crate::call::{Call, Response};
 use crate::clock::Clock;
-use crate::slot::{Call, Client, Draft, Response, Slot, WINDOW};
+use crate::draft::{Draft, WINDOW};
+use crate::slot::{Client, Slot};
 use crate::{Answer, Reply, Request, Store, Wakes};
 
 /// So that one can be prepared or committed while the store works on another.
@@ -216,7 +218,7 @@ impl Worker {
         let calls = entry.calls.iter().map(|(call, _)| call);
         let now = self.clock.now();
         let mut draft = now
-            .map(|now| entry.slot.draft(calls, self.client, now))
+            .map(|now| Draft::new(&entry.slot, calls, self.client, now))
             .filter(|it| it.write.is_some());
         let reserved = entry.slot.reserved_for(self.client, now.unwrap_or_default());
         if entry.calls.is_empty() || draft.is_some() && !reserved.is_zero() {
@@ -288,8 +290,12 @@ impl Entry {
             }
             (Ok((Answer::Found(record), time)), _) => {
                 let mut notices = self.slot.see(record, client, time)?;
-                let mut draft =
-                    self.slot.draft(self.calls.iter().take(calls).map(|it| &it.0), client, time);
+                let mut draft = Draft::new(
+                    &self.slot,
+                    self.calls.iter().take(calls).map(|it| &it.0),
+                    client,
+                    time,
+                );
                 if draft.write.is_some() {
                     self.losing_since.get_or_insert_with(Instant::now);
                     return Ok((notices, Vec::new()));

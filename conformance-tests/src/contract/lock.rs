@@ -181,7 +181,8 @@ impl Lock {
                 fence >= before
             }
             Fence::Above(before) => {
-                holder.ends = ends;
+                holder.ends.earliest = ends.earliest;
+                holder.lengthen(ends, true);
                 fence > before
             }
         }

@@ -27,16 +27,16 @@ do
       reply = fence and call('SET', key, record .. fence, 'NX', 'PX', terms) and fence_number
     elseif is_plain and (code == OP_RELEASE and terms == '' or code == OP_EXTEND) then
       values = values or call('MGET', unpack(KEYS, 1, count))
-      if values[i] and sub(values[i], HEAD_SPAN) == record then
+      if values[i] and sub(values[i], HEAD_SPAN) == record and not (freed and freed[key]) then
         reply = YES
         if code == OP_EXTEND then
           -- It writes even when the lock lasts longer already, for WAIT to have something to confirm.
           local left = call('PTTL', key)
           call('PEXPIRE', key, left > terms + 0 and string.format('%.0f', left) or terms)
         elseif freed then
-          freed[#freed + 1] = key
+          freed[#freed + 1], freed[key] = key, true
         else
-          freed = { key }
+          freed = { key, [key] = true }
         end
       end
     end
