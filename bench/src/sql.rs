@@ -162,9 +162,17 @@ fn beside_a_long_transaction(meter: Meter, stores: &Stores, minutes: u32) -> Res
         ["minutes".into()].into_iter().chain(loads.iter().map(name)).chain(["table, MB".into()]);
     let mut table = Table::new("Cycles a second beside an open transaction", header);
     let meter = Meter { duration: Duration::from_secs(10), ..meter };
-    let mut connection = meter.runtime.block_on(PgConnection::connect(&stores.server.url()))?;
+    let url = stores.server.url();
+    let mut connection = meter.runtime.block_on(PgConnection::connect(&url))?;
     for step in 0..=minutes * 2 {
-        let rates = loads.map(|load| Ok(measure(meter, stores, Entrant::Postgres, load)?.rate));
+        let rates = loads.map(|load| {
+            // Dead rows slow the name that they are of, so the contended one stays the same.
+            let names = if load == Load::Hot { Names::Given("hot") } else { Names::Fresh };
+            let connect = || Tenure::connect(&url);
+            Ok(meter
+                .connect_and_run(load.clients(), connect, Shape { names, ..load.shape() })?
+                .rate)
+        });
         let size =
             stores.server.query("SELECT pg_total_relation_size('tenure_locks') / 1e6").parse()?;
         let figures = rates.into_iter().chain([Ok(size)]).collect::<Result<Vec<f64>>>()?;

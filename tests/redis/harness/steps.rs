@@ -6,14 +6,25 @@ use tenure::request::{Request, Wait};
 use tenure::{Guard, Locks, Result};
 use tenure_testbed::{RedisServer, eventually};
 use tokio::task::JoinHandle;
+use tokio::time::sleep;
 
-/// What a busy machine may add to a time that the product promises.
-const SLACK: Duration = Duration::from_secs(2);
+/// What the calls around a promised time may add to it. It is well under a heartbeat.
+const SLACK: Duration = Duration::from_millis(400);
+const TICK: Duration = Duration::from_millis(20);
 
-/// The result of `step`, which the product promises within `promise`.
+/// The result of `step`, which the product promises within `promise`. That is counted in ticks of a timer,
+/// which a busy machine delays as it does the product.
 pub(crate) async fn within<T>(promise: Duration, step: impl IntoFuture<Output = T>) -> T {
-    let outcome = tokio::time::timeout(promise + SLACK, step).await;
-    outcome.unwrap_or_else(|_| panic!("it took far longer than {promise:?}"))
+    let ticks = async {
+        for _ in 0..(promise + SLACK).as_millis() / TICK.as_millis() {
+            sleep(TICK).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        output = step.into_future() => output,
+        () = ticks => panic!("it took longer than {promise:?}"),
+    }
 }
 
 /// Takes and releases a lock, so that the grace is over and the server knows the scripts.
@@ -55,7 +66,7 @@ pub(crate) async fn assert_polls<Holder>(
         let holder = take().await;
         let waiter = queue_up(locks, name, locks.lock(name)).await;
         // By now it polls at its slowest.
-        tokio::time::sleep(Duration::from_millis(450)).await;
+        sleep(Duration::from_millis(450)).await;
         release(holder).await;
         let released = Instant::now();
         let guard = waiter.await.unwrap().unwrap();
