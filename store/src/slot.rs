@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_core::Result;
-use tenure_core::backend::{Notice, Turn};
+use tenure_core::backend::{Notice, Token, Turn};
 use tenure_rules::{Lock, Standing, Time};
 
 use crate::call::{Response, info};
@@ -41,9 +41,16 @@ impl Slot {
 
     /// Whether the client is likely to come back to it.
     pub(crate) fn is_of_use(&self, client: Client, now: Time) -> bool {
-        let mut own = self.lock.holders().values().filter(|it| it.client == client.id);
-        own.any(|it| it.standing == Standing::Holding && it.expires > now)
+        self.own_holders(client, now).next().is_some()
             || self.lock.end_of_places().max(self.doubt.map(|end| end + DOUBT_LIMIT)) > Some(now)
+    }
+
+    /// The client's tokens that hold the lock.
+    fn own_holders(&self, client: Client, now: Time) -> impl Iterator<Item = Token> {
+        self.lock.holders().iter().filter_map(move |(token, it)| {
+            let holds = it.standing == Standing::Holding && it.expires > now;
+            (holds && it.client == client.id).then_some(*token)
+        })
     }
 
     /// How much longer only another client may write it.
@@ -64,10 +71,7 @@ impl Slot {
         client: Client,
         now: Time,
     ) -> Result<Vec<Notice>> {
-        let own =
-            self.lock.holders().iter().filter(|(_, it)| it.client == client.id && it.expires > now);
-        let own: Vec<_> =
-            own.map(|(token, _)| *token).filter(|it| self.lock.is_held_by(*it)).collect();
+        let own: Vec<_> = self.own_holders(client, now).collect();
         self.reserved = record.as_ref().and_then(|it| it.reserved);
         match record {
             Some(record) => {

@@ -106,9 +106,7 @@ async fn sections(url: &str) -> Result<Vec<(String, Vec<Finding>)>, Failure> {
             )
         }
     };
-    let mut trial = rights::check(&locks).await;
-    trial.iter_mut().filter(|it| it.grade != Grade::Ok).for_each(|it| it.remedy = Some(remedy));
-    sections.push(("A trial lock".to_owned(), trial));
+    sections.push(("A trial lock".to_owned(), rights::check(&locks, remedy).await));
     Ok(sections)
 }
 

@@ -17,11 +17,14 @@ const QUEUED: Duration = Duration::from_millis(50);
 /// A waiter that nobody tells finds its grant when it next asks, which it does every second.
 const UNANNOUNCED: Duration = Duration::from_millis(400);
 
-pub(super) async fn check(locks: &Locks) -> Vec<Finding> {
+/// `remedy` is what to say of any step that goes wrong.
+pub(super) async fn check(locks: &Locks, remedy: &'static str) -> Vec<Finding> {
     let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let name = format!("tenure-doctor:{}:{}", process::id(), time.as_nanos());
     let lock = || locks.lock(&name).lease(LEASE).timeout(PATIENCE);
 
+    let needed = |step, outcome| needed(step, outcome, remedy);
+    let useful = |step, outcome| useful(step, outcome, remedy);
     let findings = match lock().await {
         Err(error) => vec![needed("acquire", Err(error))],
         Ok(guard) => vec![
@@ -29,7 +32,7 @@ pub(super) async fn check(locks: &Locks) -> Vec<Finding> {
             needed("extend", guard.extend(LEASE * 3).await),
             useful("inspect", locks.inspect(&name).await.and_then(|lock| saw(lock.is_some()))),
             useful("list", list(locks, &name).await),
-            queue(locks, guard, lock().into_future()).await,
+            queue(locks, guard, lock().into_future(), remedy).await,
             useful("shared", share(|| lock().shared().into_future()).await),
         ],
     };
@@ -47,6 +50,7 @@ async fn queue(
     locks: &Locks,
     holder: Guard,
     waiter: impl Future<Output = Result<Guard>>,
+    remedy: &'static str,
 ) -> Finding {
     const STEP: &str = "queue";
     let release = async {
@@ -61,14 +65,12 @@ async fn queue(
         heir.release().await.map(|()| (was_left_out, delay))
     };
     match hand_over.await {
-        Ok((true, _)) => {
-            finding(Grade::Warn, STEP, "waiters poll, and are not served in order".into())
-        }
+        Ok((true, _)) => Finding::warn(STEP, "waiters poll, and are not served in order", remedy),
         Ok((_, delay)) if delay > UNANNOUNCED => {
             let fact = format!("a waiter took {} to learn of its turn", text::rounded(delay));
-            finding(Grade::Warn, STEP, fact)
+            Finding::warn(STEP, fact, remedy)
         }
-        outcome => needed(STEP, outcome.map(drop)),
+        outcome => needed(STEP, outcome.map(drop), remedy),
     }
 }
 
@@ -85,20 +87,15 @@ fn saw(is_seen: bool) -> Result<()> {
 }
 
 /// A step that every lock takes.
-fn needed(step: &'static str, outcome: Result<()>) -> Finding {
+fn needed(step: &'static str, outcome: Result<()>, remedy: &'static str) -> Finding {
     match outcome {
         Ok(()) => Finding::ok(step, "works"),
-        Err(error) => finding(Grade::Fail, step, error.to_string()),
+        Err(error) => Finding::fail(step, error.to_string(), remedy),
     }
 }
 
 /// A step that exclusive locks can do without.
-fn useful(step: &'static str, outcome: Result<()>) -> Finding {
-    let finding = needed(step, outcome);
+fn useful(step: &'static str, outcome: Result<()>, remedy: &'static str) -> Finding {
+    let finding = needed(step, outcome, remedy);
     Finding { grade: finding.grade.min(Grade::Warn), ..finding }
-}
-
-/// With no remedy, as that depends on the backend.
-fn finding(grade: Grade, step: &'static str, fact: String) -> Finding {
-    Finding { grade, ..Finding::ok(step, fact) }
 }

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tenure_core::backend::{Action, Claim, Force, Operation, Outcome, Place, Token, Turn};
+use tenure_core::backend::{Action, Claim, Force, Operation, Outcome, Place, Token};
 
 use super::moves::Move::{self, *};
 use crate::cases::prelude::*;
@@ -147,13 +147,10 @@ impl<'a> Race<'a> {
     async fn set_up(&mut self, moves: &[Move], lease: Option<Duration>) -> Verdict<Start> {
         let mode = self.mode();
         let (holder, sent) = (self.log.claim(mode, lease.unwrap_or(LONG)), Instant::now());
-        let mut fence = 1;
-        if lease.is_some()
-            && let Outcome::Turn(Turn::Granted(granted)) =
-                self.act(&holder, Action::TryAcquire).await?
-        {
-            fence = granted;
-        }
+        let fence = match lease {
+            Some(_) => self.act(&holder, Action::TryAcquire).await?.fence().unwrap_or(1),
+            None => 1,
+        };
         let call_time = sent.elapsed().max(Duration::from_millis(1));
         if mode != Mode::Exclusive && self.random.random() {
             let lease = self.lease();
